@@ -1,6 +1,5 @@
 //! `egret env`
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
@@ -8,12 +7,12 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::output::{self, time};
-use super::token::Create;
+use super::token::{Create, Issued};
 use super::{Context, Outcome, SUCCESS};
 use crate::config::{AgentPort, Policy, ProxyUrl, RosterSpelling, parse_duration, parse_tool};
 use crate::identity::reachable;
 use crate::launch::{chromium_flags, proxy_variables};
-use crate::policy::{Host, Tool};
+use crate::policy::{Host, Target, Tool};
 use crate::text::notice;
 
 /// The internal network of `docker-compose.yml`.
@@ -148,18 +147,9 @@ impl Env {
         })
     }
 
-    /// `url`, which ends in a port, with `--host` as its host.
-    fn relocated(&self, url: String) -> String {
-        let (Some(host), Some(start), Some(end)) =
-            (&self.host, url.rfind(['@', '/']), url.rfind(':'))
-        else {
-            return url;
-        };
-        let host = match host {
-            Host::Address(IpAddr::V6(address)) => format!("[{address}]"),
-            host => host.to_string(),
-        };
-        [&url[..=start], &host, &url[end..]].concat()
+    fn relocated(&self, url: ProxyUrl) -> ProxyUrl {
+        let Some(host) = self.host.clone() else { return url };
+        ProxyUrl { address: Target::new(host, url.address.port()), ..url }
     }
 
     /// The URL of the agent's port, if it has one that stands for what was asked.
@@ -173,8 +163,8 @@ impl Env {
             port.address.port() != 0 || self.format != Some(Format::Chromium),
             "the agent's port is 0, which changes with each start: name one"
         );
-        let url = format!("http://{}", reachable(port.address));
-        Ok((port.address.port() != 0).then(|| self.relocated(url)))
+        let url = self.relocated(reachable(port.address).into());
+        Ok((port.address.port() != 0).then(|| url.to_string()))
     }
 
     /// They are for another process, so nothing of this one's is added to.
@@ -195,7 +185,7 @@ impl Env {
             issued.token.id,
             output::or_dash(issued.token.expires.map(time))
         ));
-        Ok(self.relocated(issued.url))
+        Ok(Issued { proxy: self.relocated(issued.proxy), ..issued }.url())
     }
 }
 

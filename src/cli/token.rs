@@ -108,7 +108,13 @@ impl Command {
 pub(super) struct Issued {
     pub token: Token,
     pub secret: Secret,
-    pub url: String,
+    pub proxy: ProxyUrl,
+}
+
+impl Issued {
+    pub(super) fn url(&self) -> String {
+        self.secret.proxy_url(&self.token.agent, &self.token.id, &self.proxy)
+    }
 }
 
 impl Create {
@@ -117,17 +123,18 @@ impl Create {
         let token = self.draw_up(policy, &secret)?;
         let state = context.state(policy);
         let store = state.store()?;
-        let url = secret.proxy_url(&token.agent, &token.id, &proxy_url(policy, &store)?);
+        let proxy = proxy_url(policy, &store)?;
         store.atomically(|| {
             store.add_token(&token)?;
             let change = Change { by: &operator(), ..Change::of_token("create", &token) };
             state.record(&store, "token create", [Event::Token(change)])
         })?;
-        Ok(Issued { token, secret, url })
+        Ok(Issued { token, secret, proxy })
     }
 
     fn run(self, context: &Context) -> Outcome {
-        let Issued { token, secret, url } = self.issue(context, &context.policy()?)?;
+        let issued = self.issue(context, &context.policy()?)?;
+        let (url, Issued { token, secret, .. }) = (issued.url(), issued);
         if context.json {
             output::json(&Shown {
                 token: Some(secret.reveal()),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
 
 use super::document::Node;
-use super::login::{CredentialSource, is_variable_name, read_source};
+use super::login::{CredentialSource, is_variable_name, read_stash};
 use super::problem::Severity;
 use super::rules::{Purpose, Vocabulary};
 use crate::policy::{RequestRule, SecretRule};
@@ -111,7 +111,7 @@ fn read_secret(name: &str, node: Node<'_>, vocabulary: &Vocabulary) -> Option<Se
     let domains = read_domains(node.get("domains")?, vocabulary, Purpose::Entrust);
     Some(SecretSpec {
         rule: Arc::new(SecretRule { name: name.into(), domains, header, variable }),
-        source: read_source(node.get("from")?, "env and file")?.1,
+        source: CredentialSource::Stashed(read_stash(node.get("from")?)?),
         format: format.unwrap_or((usual.to_owned(), String::new())),
         username,
     })

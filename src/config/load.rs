@@ -20,6 +20,7 @@ use super::{CredentialSource, Policy, expectations, inside, login, presets, shap
 use crate::digest::Digest;
 use crate::files::Sources;
 use crate::policy::{Floor, Listeners, Rights};
+use crate::store::Location;
 
 const FLOOR_NAME: &str = "deploy.config.json";
 const SYSTEM_FOLDER: &str = "/etc/egret";
@@ -193,6 +194,12 @@ impl Policy {
         let secrets = self.layers.vocabulary.secrets.values().map(|secret| &secret.source);
         let parent = self.settings.parent.iter().flat_map(|parent| &parent.login);
         credentials.map(|credential| &credential.source).chain(secrets).chain(parent)
+    }
+
+    /// Whether the file itself holds a password, the parent proxy's or the store's.
+    pub(crate) fn holds_password(&self) -> bool {
+        self.credential_sources().any(|source| matches!(source, CredentialSource::Written(_)))
+            || self.settings.store.as_ref().is_some_and(Location::has_password_in_policy)
     }
 
     /// Whether any agent or declared session has TLS opened.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,7 +11,7 @@ use super::Policy;
 use super::document::Node;
 use super::settings::parse_listen_address;
 use crate::digest::Digest;
-use crate::files::Sources;
+use crate::files::{Sources, Stash};
 use crate::policy::{Pattern, Rule, Tool};
 
 #[derive(Clone, Debug)]
@@ -24,8 +23,7 @@ pub(crate) struct Credential {
 
 #[derive(Clone, Debug)]
 pub(crate) enum CredentialSource {
-    Env(String),
-    File(PathBuf),
+    Stashed(Stash),
     Sha256(Digest),
     /// A name in a client's certificate.
     Certificate(Arc<str>),
@@ -45,30 +43,22 @@ impl fmt::Debug for Password {
 impl CredentialSource {
     /// The secret itself. No error shows it.
     pub(crate) fn read(&self, sources: &mut Sources) -> Result<String, String> {
-        let text = match self {
-            Self::Sha256(_) | Self::Certificate(_) => return Err("it is not known here".into()),
-            Self::Written(password) => password.0.clone(),
-            Self::Env(name) => std::env::var(name).map_err(|error| match error {
-                std::env::VarError::NotPresent => "the variable is not set",
-                std::env::VarError::NotUnicode(_) => "the variable is not UTF-8",
-            })?,
-            Self::File(path) => sources
-                .read(path)
-                .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
-        };
-        match text.trim() {
-            "" => Err("it is empty".into()),
-            secret if secret.contains('\n') => Err("it must be one line, the secret alone".into()),
-            secret => Ok(secret.to_owned()),
+        match self {
+            Self::Stashed(stash) => stash.read(sources),
+            Self::Written(password) => Ok(password.0.clone()),
+            Self::Sha256(_) | Self::Certificate(_) => Err("it is not known here".into()),
         }
+    }
+
+    pub(crate) fn stash(&self) -> Option<&Stash> {
+        if let Self::Stashed(stash) = self { Some(stash) } else { None }
     }
 }
 
 impl fmt::Display for CredentialSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Env(name) => write!(f, "env:{name}"),
-            Self::File(path) => write!(f, "file:{}", path.display()),
+            Self::Stashed(stash) => stash.fmt(f),
             Self::Sha256(digest) => write!(f, "sha256:{}", digest.short()),
             Self::Certificate(name) => write!(f, "certificate:{name}"),
             Self::Written(_) => f.write_str("the URL"),
@@ -92,36 +82,43 @@ impl AgentPort {
     }
 }
 
+/// No message quotes a value: it may be the secret, put in the wrong place.
 pub(super) fn read_credential(node: Node<'_>) -> Option<Credential> {
-    read_source(node, "env, file, sha256 and certificate")
-        .map(|(id, source)| Credential { id, source })
+    let (kind, value) = only_entry(node, "env, file, sha256 and certificate")?;
+    let name = value.text()?.trim();
+    let source = match kind {
+        "sha256" => {
+            let digest = value.parse(|_| name.parse().or(Err("expected 64 hex digits")))?;
+            let source = CredentialSource::Sha256(digest);
+            return Some(Credential { id: source.to_string(), source });
+        }
+        "certificate" => CredentialSource::Certificate(name.into()),
+        _ => CredentialSource::Stashed(read_stash(node)?),
+    };
+    Some(Credential { id: format!("{kind}:{name}"), source })
 }
 
-/// A source, and its id. No message quotes a value: it may be the secret, put in the wrong place.
-pub(super) fn read_source(node: Node<'_>, kinds: &str) -> Option<(String, CredentialSource)> {
+pub(super) fn read_stash(node: Node<'_>) -> Option<Stash> {
+    match only_entry(node, "env and file")? {
+        ("env", name) => name.parse(|name| {
+            let stash = is_variable_name(name.trim()).then(|| Stash::Env(name.trim().to_owned()));
+            stash.ok_or("expected the name of a variable, like \"SCRAPER_TOKEN\"")
+        }),
+        ("file", path) => path.parse(|path| match path.contains("://") {
+            true => Err("expected the path of a file, not a URL"),
+            false => node.resolve(path).map(Stash::File),
+        }),
+        _ => None,
+    }
+}
+
+fn only_entry<'a>(node: Node<'a>, kinds: &str) -> Option<(&'a str, Node<'a>)> {
     node.value.as_object()?;
-    let entries: Vec<_> = node.entries().collect();
-    let [(kind, value)] = entries[..] else {
+    let [entry] = node.entries().collect::<Vec<_>>()[..] else {
         node.error(format!("write exactly one of {kinds}"));
         return None;
     };
-    let mut name = value.text()?.trim().to_owned();
-    let source = match kind {
-        "env" if is_variable_name(&name) => CredentialSource::Env(name.clone()),
-        "env" => {
-            value.error("expected the name of a variable, like \"SCRAPER_TOKEN\"");
-            return None;
-        }
-        "file" => CredentialSource::File(value.path()?),
-        "sha256" => {
-            let digest: Digest = value.parse(|_| name.parse().or(Err("expected 64 hex digits")))?;
-            name = digest.short();
-            CredentialSource::Sha256(digest)
-        }
-        "certificate" => CredentialSource::Certificate(name.as_str().into()),
-        _ => return None,
-    };
-    Some((format!("{kind}:{name}"), source))
+    Some(entry)
 }
 
 /// A certificate's name must be one agent's, and there must be an authority to vouch for it.

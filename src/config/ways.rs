@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::document::Node;
-use super::login::{CredentialSource, Password, read_source};
+use super::login::{CredentialSource, Password, read_stash};
 use super::problem::Severity;
 use super::proxy_url::ProxyUrl;
 use super::rules::{Purpose, Vocabulary};
@@ -58,13 +58,13 @@ impl ParentSpec {
             node.error("pinAddress needs an address, so it does not go with allowUnresolved");
         }
         let bypass = node.get("bypass").map(|list| vocabulary.read_list(list, Purpose::Deny));
-        let source = node.get("credentials").and_then(|own| read_source(own, "env and file"));
+        let source = node.get("credentials").and_then(read_stash);
         let (url, written) = node.get("url")?.parse(ProxyUrl::parse)?;
         if written.is_some() && source.is_some() {
             node.error("there are credentials in url and in credentials: keep one");
         }
         let written = written.map(|login| CredentialSource::Written(Password(login)));
-        let login = source.map(|(_, source)| source).or(written);
+        let login = source.map(CredentialSource::Stashed).or(written);
         if login.is_some() && url.is_exposed() {
             let advice = "its credentials cross the network in the clear: use https:// if it can";
             node.report_key(Severity::Warning, advice);

@@ -2,6 +2,8 @@
 
 mod private;
 mod sources;
+mod stash;
 
 pub(crate) use private::{create_private_folder, new_private_file};
 pub(crate) use sources::Sources;
+pub(crate) use stash::Stash;

@@ -10,7 +10,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use super::Key;
 use crate::config::{CredentialSource, Policy, ProxyUrl};
 use crate::digest::Digest;
-use crate::files::Sources;
+use crate::files::{Sources, Stash};
 use crate::text::notice;
 
 pub(super) const TOKEN_PREFIX: &str = "egret_";
@@ -100,7 +100,11 @@ pub(crate) fn read_credentials(
                 Ok(key) => secrets.push(KnownSecret { id: id.into(), agent: agent.clone(), key }),
                 Err(_)
                     if absent == AbsentFile::EndsIt
-                        && matches!(&credential.source, CredentialSource::File(path) if !path.exists()) =>
+                        && credential
+                            .source
+                            .stash()
+                            .and_then(Stash::file)
+                            .is_some_and(|path| !path.exists()) =>
                 {
                     notice(format_args!(
                         "warning: credential {id:?} of agent {agent:?} has ended: its file is gone"

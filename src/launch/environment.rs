@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use crate::config::{CredentialSource, Policy};
-use crate::files::Sources;
+use crate::files::{Sources, Stash};
 use crate::identity::holds_token;
 use crate::store::Location;
 
@@ -43,7 +43,7 @@ impl Environment {
         environment.remove(|name, value| {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             let is_source = |source: &CredentialSource| match source {
-                CredentialSource::Env(own) => *own == name,
+                CredentialSource::Stashed(Stash::Env(own)) => *own == name,
                 CredentialSource::Sha256(digest) => {
                     *digest == crate::digest::Digest::of(&[value.trim().as_bytes()])
                 }

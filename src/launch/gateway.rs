@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::ensure;
 
-use super::attach::Remote;
 use super::exit::Exit;
 use super::notices::{Notices, Teller};
+use super::remote::Remote;
 use super::{Plan, entrances};
 use crate::audit::{Event, Run, operator};
 use crate::config::Locations;

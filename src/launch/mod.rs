@@ -15,11 +15,11 @@ pub(crate) mod jail;
 mod notices;
 mod plan;
 mod program;
+mod remote;
 mod trail;
 mod trust;
 mod unjailed;
 
-pub(crate) use attach::Remote;
 pub(crate) use browser::chromium_flags;
 pub(crate) use environment::{Environment, proxy_variables};
 pub(crate) use exit::Exit;
@@ -27,6 +27,7 @@ pub(crate) use gateway::{Gateway, Own};
 pub(crate) use notices::Notices;
 pub(crate) use plan::{Confinement, Files, Order, Plan};
 pub(crate) use program::is_same_program;
+pub(crate) use remote::Remote;
 pub(crate) use trust::Trust;
 
 /// Runs the plan's command to its end.

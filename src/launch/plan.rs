@@ -11,7 +11,7 @@ use super::program::{is_same_program, locate};
 use super::trail::{Trail, is_below};
 use super::{Remote, Trust};
 use crate::config::{CredentialSource, Locations, Policy, TlsSettings};
-use crate::files::Sources;
+use crate::files::{Sources, Stash};
 use crate::policy::{Access, Level, Rights, Tool};
 use crate::state::StatePaths;
 use crate::text::notice;
@@ -84,15 +84,11 @@ impl Files {
         policy: Option<&Policy>,
     ) -> Self {
         let floors = locations.floors().to_vec();
-        let credentials = policy.into_iter().flat_map(Policy::credential_sources).filter_map(
-            |source| match source {
-                CredentialSource::File(path) => Some(path.clone()),
-                CredentialSource::Written(_) => Some(locations.policy.clone()),
-                CredentialSource::Env(_)
-                | CredentialSource::Sha256(_)
-                | CredentialSource::Certificate(_) => None,
-            },
-        );
+        let credentials = policy.into_iter().flat_map(Policy::credential_sources);
+        let stashes = credentials.filter_map(CredentialSource::stash).chain(paths.store.source());
+        let with_password =
+            policy.is_some_and(Policy::holds_password).then_some(&*locations.policy);
+        let credentials = stashes.filter_map(Stash::file).chain(with_password).map(Path::to_owned);
         let keys = policy.into_iter().flat_map(|policy| {
             let TlsSettings { dir, supplied } = policy.settings.tls.clone();
             let listeners = policy.settings.listener.iter().map(|listener| listener.key.clone());
@@ -105,16 +101,11 @@ impl Files {
         let read_only = sources.paths().chain(certificate);
         let read_only =
             read_only.filter(|path| floors.iter().chain(&secret).all(|other| other != path));
-        let with_password = paths.store.has_password_in_policy().then(|| locations.policy.clone());
         Self {
             policy: locations.policy.clone(),
             read_only: read_only.map(Path::to_owned).chain(paths.store.root_file()).collect(),
             floors,
-            secret: secret
-                .into_iter()
-                .chain(paths.store.secret_file())
-                .chain(with_password)
-                .collect(),
+            secret,
             store: paths.store.file().map(Path::to_owned),
         }
     }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::postgres::{PASSWORD_VARIABLE, Source, Url};
+use super::postgres::{PASSWORD_VARIABLE, Url};
+use crate::files::{Sources, Stash};
 
 /// None of its printed or saved forms holds a password.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -15,7 +16,7 @@ pub(crate) enum Location {
     Server(Url),
     /// A server whose URL has not been read. A policy loads for those who may not read it, too.
     Unread {
-        source: Source,
+        source: Stash,
         folder: PathBuf,
     },
 }
@@ -50,11 +51,6 @@ impl Location {
         if let Self::File(path) = self { Some(path) } else { None }
     }
 
-    /// The file that holds the URL.
-    pub(crate) fn secret_file(&self) -> Option<PathBuf> {
-        if let Source::File(path) = self.source()? { Some(path.clone()) } else { None }
-    }
-
     /// The file that says which server to trust.
     pub(crate) fn root_file(&self) -> Option<PathBuf> {
         self.url()?.root_file()
@@ -62,7 +58,7 @@ impl Location {
 
     /// The texts that no agent may be given.
     pub(crate) fn secrets(&self) -> Vec<String> {
-        let whole = self.source().and_then(|source| source.read().ok());
+        let whole = self.source().and_then(|source| source.read(&mut Sources::default()).ok());
         let apart = std::env::var(PASSWORD_VARIABLE).ok().filter(|_| self.file().is_none());
         let inside = self.looked_up().url().map(Url::secrets).unwrap_or_default();
         inside.into_iter().chain(whole).chain(apart).collect()
@@ -76,7 +72,8 @@ impl Location {
         if let Self::Server(url) = self { Some(url) } else { None }
     }
 
-    fn source(&self) -> Option<&Source> {
+    /// What holds the URL.
+    pub(crate) fn source(&self) -> Option<&Stash> {
         match self {
             Self::File(_) => None,
             Self::Server(url) => url.source(),

@@ -26,7 +26,7 @@ pub(crate) use approvals::{Answer, Approval, Question};
 pub(crate) use chains::{Head, KnownChain, SharedHead};
 pub(crate) use grants::Grant;
 pub(crate) use location::Location;
-pub(crate) use postgres::{Source, Url};
+pub(crate) use postgres::Url;
 pub(crate) use processes::{HEARTBEAT, Presence, Replica};
 pub(crate) use tokens::{Delegation, Token};
 pub(crate) use usage::{USAGE_BATCH, Usage};

@@ -31,7 +31,7 @@ fn a_wrong_url_is_an_error_in_the_policy_that_quotes_no_password() {
 fn a_url_that_is_kept_elsewhere_is_read_only_when_the_store_is_opened() {
     let site = site_on(json!({ "env": "STORE" }));
     site.json("config validate");
-    site.egret("serve").failed(2, "the store named in $STORE: the variable is not set");
+    site.egret("serve").failed(2, "the store named in env:STORE: the variable is not set");
     let site = site_on(json!({ "file": "store-url" }));
     site.egret("token list").failed(2, "store-url: No such file");
     site.write("store-url", "u:SECRET@db.test/e\n");

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 
 pub(super) use url::PASSWORD_VARIABLE;
-pub(crate) use url::{Source, Url};
+pub(crate) use url::Url;
 
 use super::sql::{Bind, Database, Table, Transaction, Wake};
 use session::Session;

@@ -12,7 +12,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 
 use super::tls::Tls;
-use crate::files::Sources;
+use crate::files::{Sources, Stash};
 
 pub(in crate::store) const PASSWORD_VARIABLE: &str = "PGPASSWORD";
 
@@ -24,15 +24,7 @@ pub(crate) struct Url {
     password: Option<String>,
     /// What `sslrootcert` is relative to.
     folder: PathBuf,
-    source: Option<Source>,
-}
-
-/// A place outside the policy that holds a URL.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Source {
-    Env(String),
-    File(PathBuf),
+    source: Option<Stash>,
 }
 
 impl Url {
@@ -67,16 +59,16 @@ impl Url {
         url.understand().map(|_| url)
     }
 
-    pub(crate) fn read(source: &Source, folder: &Path) -> anyhow::Result<Self> {
-        let url = source.read().and_then(|text| Self::parse(&text, folder));
-        Ok(Self { source: Some(source.clone()), ..url? })
+    pub(crate) fn read(source: &Stash, folder: &Path) -> anyhow::Result<Self> {
+        let text = source.read(&mut Sources::default()).map_err(anyhow::Error::msg)?;
+        Ok(Self { source: Some(source.clone()), ..Self::parse(&text, folder)? })
     }
 
     pub(crate) fn has_password(&self) -> bool {
         self.password.is_some()
     }
 
-    pub(crate) fn source(&self) -> Option<&Source> {
+    pub(crate) fn source(&self) -> Option<&Stash> {
         self.source.as_ref()
     }
 
@@ -184,25 +176,6 @@ fn is_on_this_machine(config: &Config) -> bool {
     };
     config.get_hosts().iter().all(is_local)
         && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
-}
-
-impl Source {
-    pub(crate) fn read(&self) -> anyhow::Result<String> {
-        match self {
-            // The standard error would quote a value that is not UTF-8.
-            Self::Env(name) => std::env::var(name).ok().context("the variable is not set"),
-            Self::File(path) => Ok(Sources::default().read(path)?),
-        }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Env(name) => write!(f, "${name}"),
-            Self::File(path) => path.display().fmt(f),
-        }
-    }
 }
 
 impl fmt::Display for Url {

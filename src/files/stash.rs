@@ -1,0 +1,49 @@
+//! A place outside the policy that holds a secret.
+
+use std::env::{self, VarError};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Sources;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Stash {
+    Env(String),
+    File(PathBuf),
+}
+
+impl Stash {
+    /// The secret itself. No error shows it.
+    pub(crate) fn read(&self, sources: &mut Sources) -> Result<String, String> {
+        let text = match self {
+            Self::Env(name) => env::var(name).map_err(|error| match error {
+                VarError::NotPresent => "the variable is not set",
+                VarError::NotUnicode(_) => "the variable is not UTF-8",
+            })?,
+            Self::File(path) => sources
+                .read(path)
+                .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+        };
+        match text.trim() {
+            "" => Err("it is empty".into()),
+            secret if secret.contains('\n') => Err("it must be one line, the secret alone".into()),
+            secret => Ok(secret.to_owned()),
+        }
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
+}
+
+impl fmt::Display for Stash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "env:{name}"),
+            Self::File(path) => write!(f, "file:{}", path.display()),
+        }
+    }
+}
