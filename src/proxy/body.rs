@@ -29,10 +29,11 @@ pub(super) fn poll_counted(
     cx: &mut Context<'_>,
 ) -> Poll<Next> {
     Poll::Ready(ready!(Pin::new(body).poll_frame(cx)).map(|frame| {
-        let frame = frame.map_err(|_| {
+        let mut frame = frame.map_err(|_| {
             exchange.end(Outcome::source_aborted(direction));
             Cut
         })?;
+        frame.trailers_mut().into_iter().for_each(|fields| headers::clean(fields, direction));
         let size = frame.data_ref().map(Bytes::len).or(frame.trailers_ref().map(headers::size));
         exchange.carry(direction, size.unwrap_or(0))?;
         Ok(frame)

@@ -61,10 +61,10 @@ pub(super) async fn forward(
         Ok(sent) => sent,
         Err(failure) => return Err(fail(&exchange, failure).await),
     };
-    if let Some(parent) = link.answering_parent()
-        && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED
-    {
-        return Err(exchange.fail(Failure::ParentLogin.blamed_on(parent)));
+    // Passed on, it would tell the client that its own token is wrong.
+    if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        let parents = link.answering_parent().map(|parent| Failure::ParentLogin.blamed_on(parent));
+        return Err(exchange.fail(parents.unwrap_or(Failure::Garbled)));
     }
     let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if !headers::has_plain_framing(response.headers())
@@ -106,7 +106,7 @@ async fn carry_head(exchange: &Exchange, direction: Direction, size: usize) {
 async fn send(
     exchange: &Exchange,
     mut request: Request<Upload>,
-    offer: Offer,
+    mut offer: Offer,
 ) -> Result<(Response<Incoming>, Link<Upload>), Failure> {
     let (pool, parent) = (&exchange.connection.proxy.pool, exchange.parent(&exchange.caller())?);
     let mut may_reuse = true;
@@ -132,7 +132,9 @@ async fn send(
             Err((error, _)) if error.is_parse() => return Err(Failure::Garbled),
             Err(failed) => failed,
         };
-        let was_declined = link.has_declined(&error);
+        let next_offer = link.declined(&error);
+        let was_declined = next_offer.is_some();
+        offer = next_offer.unwrap_or(offer);
         let spare = spare.filter(|_| is_harmless || was_declined);
         let again =
             || spare.and_then(|(head, body)| Some(Request::from_parts(head, body.upload()?)));

@@ -1,12 +1,14 @@
 //! What changes in a message's head as it passes through (RFC 9110, section 7.6).
 
+use std::sync::Arc;
+
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::{Method, Uri, Version, request, response};
+use http::{Method, StatusCode, Uri, Version, request, response};
 use hyper::body::Body;
 use smallvec::SmallVec;
 
-use super::page;
 use super::petition::Subject;
+use crate::limits::Direction;
 use crate::policy::Target;
 use crate::upstream::Scheme;
 
@@ -21,6 +23,9 @@ const HOP_BY_HOP: [&str; 9] = [
     "transfer-encoding",
     "upgrade",
 ];
+
+const MAX_HOPS: usize = 16;
+const MAX_HOP: usize = 128;
 
 /// This process's name in `Via`. It is random, so that one Egret may stand behind another.
 pub(super) struct Pseudonym {
@@ -43,9 +48,9 @@ impl Pseudonym {
         list(headers, header::VIA).any(|entry| entry.split(' ').any(|word| word == self.name))
     }
 
-    /// What this process adds to a request of its own.
-    pub(super) fn entry(&self) -> &HeaderValue {
-        &self.entries[1]
+    /// The `Via` of a CONNECT that has been through `hops`, and now through this process.
+    pub(super) fn after(&self, hops: Option<&str>) -> String {
+        format!("{}1.1 {}", hops.unwrap_or_default(), self.name)
     }
 
     fn add_to(&self, headers: &mut HeaderMap, received: Version) {
@@ -53,6 +58,13 @@ impl Pseudonym {
             usize::from(received >= Version::HTTP_11) + usize::from(received >= Version::HTTP_2);
         headers.append(header::VIA, self.entries[which].clone());
     }
+}
+
+/// The entries of `Via`, each with a comma after it. A tunnel keeps them, so they are bounded.
+pub(super) fn hops(headers: &HeaderMap) -> Option<Arc<str>> {
+    let entries = list(headers, header::VIA).filter(|entry| entry.len() <= MAX_HOP).take(MAX_HOPS);
+    let hops: String = entries.flat_map(|entry| [entry, ", "]).collect();
+    (!hops.is_empty()).then(|| hops.into())
 }
 
 /// The members of a field that is a list, over all its lines.
@@ -64,10 +76,9 @@ pub(super) fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item 
 
 /// Hyper takes `gzip, chunked` and undoes only the chunking, which would change the body's meaning.
 pub(super) fn has_plain_framing(headers: &HeaderMap) -> bool {
-    let mut codings = list(headers, header::TRANSFER_ENCODING);
-    codings
-        .next()
-        .is_none_or(|first| first.eq_ignore_ascii_case("chunked") && codings.next().is_none())
+    let mut lines = headers.get_all(header::TRANSFER_ENCODING).iter();
+    let is_chunked = |line: &HeaderValue| line.as_bytes().eq_ignore_ascii_case(b"chunked");
+    lines.next().is_none_or(|first| is_chunked(first) && lines.next().is_none())
 }
 
 /// No other upgrade is passed on: after `h2c`, requests could name any host unseen.
@@ -106,10 +117,15 @@ pub(super) fn prepare_request(
         || !body.is_end_stream() && body.size_hint().exact().is_none();
     let takes_trailers =
         list(&head.headers, header::TE).any(|t| t.eq_ignore_ascii_case("trailers"));
-    remove_hop_by_hop(&mut head.headers, &[]);
+    clean(&mut head.headers, Direction::Up);
     if takes_trailers {
         // Servers of gRPC insist on it.
         head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        head.headers.insert(header::CONNECTION, HeaderValue::from_static("TE"));
+    }
+    if head.version == Version::HTTP_10 {
+        // Such a client can be sent no 100, so it is not waiting for one.
+        head.headers.remove(header::EXPECT);
     }
     if head.version == Version::HTTP_2 {
         join_cookies(&mut head.headers);
@@ -129,8 +145,17 @@ pub(super) fn prepare_request(
         head.headers.insert(header::HOST, host.unwrap_or(HeaderValue::from_static("")));
     }
     via.add_to(&mut head.headers, head.version);
-    head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    head.uri = origin_form(&head.uri);
     head.version = Version::HTTP_11;
+}
+
+fn origin_form(url: &Uri) -> Uri {
+    match url.path_and_query() {
+        // Hyper supplies the slash for HTTP/1.1, but not for HTTP/2.
+        Some(rest) if rest.as_str().starts_with('?') => format!("/{}", rest.as_str()).parse().ok(),
+        rest => rest.cloned().map(Uri::from),
+    }
+    .unwrap_or_default()
 }
 
 /// RFC 9113, section 8.2.3.
@@ -144,24 +169,61 @@ fn join_cookies(headers: &mut HeaderMap) {
 }
 
 pub(super) fn prepare_response(head: &mut response::Parts, via: &Pseudonym) {
-    // An origin must not be able to pass for the proxy, whose advice a model may act on.
-    remove_hop_by_hop(&mut head.headers, &[page::REASON, page::REQUEST_ID, page::QUIET]);
+    let asks_for_websocket =
+        head.status == StatusCode::UPGRADE_REQUIRED && names_websocket(&head.headers);
+    clean(&mut head.headers, Direction::Down);
+    mend_length(head);
+    if asks_for_websocket {
+        add_websocket_upgrade(&mut head.headers);
+    }
     via.add_to(&mut head.headers, head.version);
     head.version = Version::HTTP_11;
 }
 
-fn remove_hop_by_hop(headers: &mut HeaderMap, also: &[HeaderName]) {
-    let fixed =
-        headers.keys().filter(|name| HOP_BY_HOP.contains(&name.as_str()) || also.contains(name));
-    let named = list(headers, header::CONNECTION).filter_map(|name| name.parse().ok());
-    let mut doomed: SmallVec<[HeaderName; 8]> = fixed.cloned().chain(named).collect();
-    if doomed.is_empty() {
+/// One number at most, and none on a 204 (RFC 9110, section 8.6). Clients of HTTP/2 insist on it.
+fn mend_length(head: &mut response::Parts) {
+    let is_number = |text: &[u8]| !text.is_empty() && text.iter().all(u8::is_ascii_digit);
+    let may_have_one = head.status != StatusCode::NO_CONTENT;
+    let mut lines = head.headers.get_all(header::CONTENT_LENGTH).iter();
+    let Some(first) = lines.next() else { return };
+    if may_have_one && is_number(first.as_bytes()) && lines.next().is_none() {
         return;
     }
-    if headers.contains_key(header::TRANSFER_ENCODING) {
+    let length = list(&head.headers, header::CONTENT_LENGTH).next();
+    match length.filter(|_| may_have_one).and_then(|length| length.parse::<u64>().ok()) {
+        Some(length) => head.headers.insert(header::CONTENT_LENGTH, length.into()),
+        None => head.headers.remove(header::CONTENT_LENGTH),
+    };
+}
+
+/// Takes out of a head, or out of trailers, what must go no further.
+pub(super) fn clean(fields: &mut HeaderMap, direction: Direction) {
+    // An origin must not be able to pass for the proxy, whose advice a model may act on.
+    let is_forged = |name: &HeaderName| match name.as_str() {
+        "proxy-status" => list(fields, name.clone()).any(|member| {
+            member
+                .trim_start_matches('"')
+                .get(..5)
+                .is_some_and(|own| own.eq_ignore_ascii_case("egret"))
+        }),
+        other => other.starts_with("egret-"),
+    };
+    let is_barred = |name: &&HeaderName| {
+        HOP_BY_HOP.contains(&name.as_str()) || direction == Direction::Down && is_forged(name)
+    };
+    let named = list(fields, header::CONNECTION).filter_map(|name| name.parse().ok());
+    let mut doomed: SmallVec<[HeaderName; 8]> =
+        fields.keys().filter(is_barred).cloned().chain(named).collect();
+    if fields.contains_key(header::TRANSFER_ENCODING) {
         doomed.push(header::CONTENT_LENGTH);
     }
-    // `HeaderMap::remove` moves the last field into the gap, and some origins mind the order.
+    if !doomed.is_empty() {
+        remove_in_order(fields, &doomed);
+    }
+}
+
+/// `HeaderMap::remove` moves the last field into the gap, and some origins mind the order.
+fn remove_in_order(headers: &mut HeaderMap, doomed: &[HeaderName]) {
     let mut kept = HeaderMap::with_capacity(headers.keys_len() + 2);
     let mut current = None;
     for (name, value) in headers.drain() {

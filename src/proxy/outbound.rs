@@ -25,6 +25,7 @@ impl Exchange {
             return dial(&self.permit, settings.timeouts.connect).await;
         };
         let means = Means { resolver: &proxy.resolver, trust: &proxy.trust, settings };
-        Box::pin(means.dial(&parent, &self.permit, for_urls, proxy.via.entry())).await
+        let via = proxy.via.after(self.subject.hops.as_deref());
+        Box::pin(means.dial(&parent, &self.permit, for_urls, &via)).await
     }
 }

@@ -14,9 +14,9 @@ use super::socks::Step;
 use crate::audit::ExchangeId;
 use crate::policy::{Host, Target};
 
-pub(super) const REASON: HeaderName = HeaderName::from_static("egret-reason");
-pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("egret-request-id");
-pub(super) const QUIET: HeaderName = HeaderName::from_static("egret-quiet");
+const REASON: HeaderName = HeaderName::from_static("egret-reason");
+const REQUEST_ID: HeaderName = HeaderName::from_static("egret-request-id");
+const QUIET: HeaderName = HeaderName::from_static("egret-quiet");
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 
 const HELP: &str = "Through this proxy, http://egret.internal/policy says where you may go, \
@@ -43,6 +43,8 @@ pub(super) struct Page {
     pub id: ExchangeId,
     pub target: Option<Target>,
     pub format: Format,
+    /// It answers a HEAD, so it gives its body's length and leaves the body out.
+    pub is_head_only: bool,
 }
 
 #[skip_serializing_none]
@@ -80,7 +82,8 @@ impl Page {
             (header::CONTENT_TYPE, Some(content_type.to_owned())),
             (header::CONTENT_LENGTH, Some(body.len().to_string())),
         ];
-        let mut response = Response::new(Bytes::from(body));
+        let mut response =
+            Response::new(if self.is_head_only { Bytes::new() } else { body.into() });
         *response.status_mut() = *status;
         let fields = fields
             .into_iter()

@@ -34,6 +34,8 @@ pub(super) struct Subject {
     pub path: Option<Arc<str>>,
     pub overrides: Option<Arc<Overrides>>,
     pub format: Format,
+    /// The proxies that a CONNECT has been through, as `Via` has them.
+    pub hops: Option<Arc<str>>,
 }
 
 /// What shows who is calling.
@@ -63,6 +65,7 @@ impl Subject {
             path: None,
             overrides: None,
             format: Format::Text,
+            hops: None,
         }
     }
 
@@ -78,6 +81,7 @@ impl Subject {
             id: self.id,
             target: self.target.clone(),
             format: self.format,
+            is_head_only: self.method == Some(Method::HEAD),
         })
     }
 
@@ -95,7 +99,11 @@ impl Subject {
 
 impl Petition {
     pub(super) fn connect(head: &Parts, via: &Pseudonym) -> Self {
-        let mut subject = Subject { via: Via::Connect, ..Subject::of(head, None) };
+        let mut subject = Subject {
+            via: Via::Connect,
+            hops: headers::hops(&head.headers),
+            ..Subject::of(head, None)
+        };
         let mut read = || {
             let authority = head.uri.authority().filter(|_| head.uri.scheme().is_none());
             let authority =

@@ -33,6 +33,9 @@ const NOT_ALLOWED: u8 = 2;
 const UNREACHABLE: u8 = 4;
 const REFUSED: u8 = 5;
 const NOT_SUPPORTED: u8 = 7;
+const TYPE_NOT_SUPPORTED: u8 = 8;
+
+const UNKNOWN_TYPE: &str = "its SOCKS address is of an unknown type";
 
 pub(super) const ESTABLISHED: &[u8] = &reply(SUCCEEDED);
 
@@ -52,6 +55,7 @@ pub(super) enum Step {
 impl Step {
     pub(super) fn refusal(self, page: &Page) -> Vec<u8> {
         let code = match (page.explanation.status.as_u16(), page.explanation.proxy_error) {
+            _ if page.explanation.detail == Some(UNKNOWN_TYPE) => TYPE_NOT_SUPPORTED,
             (400, _) => NOT_SUPPORTED,
             (400..500, _) => NOT_ALLOWED,
             (_, "connection_refused") => REFUSED,
@@ -176,7 +180,7 @@ fn request(message: &mut Message<'_>) -> Read<Target> {
         IPV4 => IpAddr::from(message.fixed::<4>()?).to_string(),
         IPV6 => IpAddr::from(message.fixed::<16>()?).to_string(),
         NAME => String::from_utf8_lossy(message.counted()?).into_owned(),
-        _ => return Err(Some("its SOCKS address is of an unknown type")),
+        _ => return Err(Some(UNKNOWN_TYPE)),
     };
     match (command, u16::from_be_bytes(message.fixed()?)) {
         (CONNECT, 0) => Err(Some("its port is 0")),

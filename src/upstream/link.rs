@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use h2::Reason;
-use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
 use http::uri::{self, Uri};
 use http::{HeaderValue, Request, Response, Version};
 use hyper::body::{Body, Incoming};
@@ -141,16 +141,18 @@ impl<B> Link<B> {
         if let Path::Parent { parent, urls_of: Some(_) } = &self.path { Some(parent) } else { None }
     }
 
-    /// Whether `error` is the origin's word that it did nothing (RFC 9113, section 8.7). The link is
-    /// then given no more requests.
-    pub(crate) fn has_declined(&self, error: &hyper::Error) -> bool {
-        let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
-        let has_declined = cause.filter(|cause| cause.is_remote()).is_some_and(|cause| {
-            let reason = if cause.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
-            cause.reason() == Some(reason)
-        });
-        self.driver.is_retired.fetch_or(has_declined, Relaxed);
-        has_declined
+    /// If `error` is the origin's word that it did nothing (RFC 9113, sections 7 and 8.7), what to
+    /// offer it next. The link is then given no more requests.
+    pub(crate) fn declined(&self, error: &hyper::Error) -> Option<Offer> {
+        let cause =
+            error.source()?.downcast_ref::<h2::Error>().filter(|cause| cause.is_remote())?;
+        let next = match (cause.reason()?, cause.is_go_away()) {
+            (Reason::NO_ERROR, true) | (Reason::REFUSED_STREAM, false) => Offer::Either,
+            (Reason::HTTP_1_1_REQUIRED, _) => Offer::Http1,
+            _ => return None,
+        };
+        self.driver.is_retired.store(true, Relaxed);
+        Some(next)
     }
 
     pub(crate) fn is_multiplexed(&self) -> bool {
@@ -196,6 +198,8 @@ impl Drop for Driver {
 /// `Host` becomes `:authority` (RFC 9113, section 8.3.1).
 fn to_http2<B>(mut request: Request<B>) -> Request<B> {
     let host = request.headers_mut().remove(HOST);
+    // It names `TE`, which hyper would remove with it.
+    request.headers_mut().remove(CONNECTION);
     make_absolute(
         &mut request,
         uri::Scheme::HTTPS,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -31,7 +30,7 @@ impl Means<'_> {
         parent: &Arc<Parent>,
         permit: &Permit,
         for_urls: bool,
-        via: &HeaderValue,
+        via: &str,
     ) -> Result<Socket, Failure> {
         let for_urls = for_urls && !parent.pins_address;
         let mut wire = self.reach(parent).await.map_err(|failure| failure.blamed_on(parent))?;
@@ -67,29 +66,34 @@ impl Means<'_> {
         Ok(wire)
     }
 
-    /// The status of a CONNECT. The answer is read byte by byte, as the origin's may follow it.
-    async fn ask(
-        parent: &Parent,
-        wire: &mut Wire,
-        target: &Target,
-        via: &HeaderValue,
-    ) -> Option<u16> {
+    /// The final status of a CONNECT.
+    async fn ask(parent: &Parent, wire: &mut Wire, target: &Target, via: &str) -> Option<u16> {
         let mut head = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
-        let login = parent.login.iter().map(|login| ("Proxy-Authorization: ", &login.value));
-        for (name, value) in login.chain([("Via: ", via)]) {
-            head.extend([name.as_bytes(), value.as_bytes(), b"\r\n"].concat());
+        let login =
+            parent.login.iter().map(|login| ("Proxy-Authorization: ", login.value.as_bytes()));
+        for (name, value) in login.chain([("Via: ", via.as_bytes())]) {
+            head.extend([name.as_bytes(), value, b"\r\n"].concat());
         }
         head.extend(b"\r\n");
         wire.write_all(&head).await.and(wire.flush().await).ok()?;
-
-        let mut head = Vec::new();
-        while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && head.len() < MAX_HEAD {
-            head.push(wire.read_u8().await.ok()?);
+        loop {
+            match read_status(wire).await? {
+                100 | 102..200 => {}
+                status => return Some(status),
+            }
         }
-        let mut fields = [httparse::EMPTY_HEADER; 100];
-        let mut response = httparse::Response::new(&mut fields);
-        response.parse(&head).ok()?.is_complete().then_some(response.code?)
     }
+}
+
+/// The head is read byte by byte, as the origin's words may follow it.
+async fn read_status(wire: &mut Wire) -> Option<u16> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && head.len() < MAX_HEAD {
+        head.push(wire.read_u8().await.ok()?);
+    }
+    let mut fields = [httparse::EMPTY_HEADER; 100];
+    let mut response = httparse::Response::new(&mut fields);
+    response.parse(&head).ok()?.is_complete().then_some(response.code?)
 }
 
 /// What the parent is to open a tunnel to.

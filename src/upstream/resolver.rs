@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use futures_util::future::select;
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{NameServerConfig, ResolverConfig, ResolverOpts};
+use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
+use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{self, RecordType};
 use hickory_resolver::system_conf::read_system_conf;
+use hickory_resolver::{Hosts, TokioResolver};
 use smallvec::SmallVec;
 use tokio::time::timeout;
 
@@ -27,6 +29,8 @@ const NEXT_SERVER: Duration = Duration::from_secs(1);
 /// Once one family has answered, how long the other has.
 const OTHER_FAMILY: Duration = Duration::from_millis(500);
 
+const FAMILIES: [RecordType; 2] = [RecordType::A, RecordType::AAAA];
+
 pub(crate) type Addresses = SmallVec<[IpAddr; 4]>;
 
 /// Hickory's own cache costs half as much as all the rest of a request, so answers are kept in
@@ -35,6 +39,8 @@ const MAX_RECENT: usize = 4096;
 const RECENT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Resolver {
+    /// Hickory would ask DNS for the family of which the file has no address.
+    hosts_file: Hosts,
     /// None on a machine with no DNS, where `proxy.hosts` and addresses still work.
     servers: Vec<TokioResolver>,
     recent: DashMap<Host, Answer, RandomState>,
@@ -45,13 +51,29 @@ struct Answer {
     valid_until: Instant,
 }
 
+impl Answer {
+    fn of<'a>(lookups: impl IntoIterator<Item = &'a Lookup>) -> Result<Self, Failure> {
+        let (mut addresses, mut valid_until) = (Addresses::new(), Instant::now() + RECENT);
+        for lookup in lookups {
+            addresses.extend(lookup.answers().iter().filter_map(|record| record.data.ip_addr()));
+            valid_until = valid_until.min(lookup.valid_until());
+        }
+        if addresses.is_empty() {
+            Err(Failure::NoSuchName)
+        } else {
+            Ok(Self { addresses, valid_until })
+        }
+    }
+}
+
 impl Resolver {
     /// Asks `nameservers`, or the system's if there are none.
     pub(crate) fn new(nameservers: &[SocketAddr]) -> Self {
         let resolver = build(nameservers).inspect_err(|error| {
             notice(format_args!("warning: there is no DNS; set proxy.nameservers: {error}"));
         });
-        Self { servers: resolver.unwrap_or_default(), recent: DashMap::default() }
+        let hosts_file = Hosts::from_system().unwrap_or_default();
+        Self { hosts_file, servers: resolver.unwrap_or_default(), recent: DashMap::default() }
     }
 
     pub(crate) async fn resolve(
@@ -81,6 +103,11 @@ impl Resolver {
         // A name made of labels is fully qualified, so no search domain is tried.
         let name = rr::Name::from_labels(host.to_string().split('.').map(str::as_bytes));
         let name = name.map_err(|_| Failure::NoSuchName)?;
+        let listed = FAMILIES
+            .map(|family| self.hosts_file.lookup_static_host(&Query::query(name.clone(), family)));
+        if let Ok(answer) = Answer::of(listed.iter().flatten()) {
+            return Ok(answer);
+        }
         let ask = async |server| match Self::ask(server, &name).await {
             // That there is no such name is an answer, and the next server is not asked.
             answer @ (Ok(_) | Err(Failure::NoSuchName)) => Ok(answer),
@@ -92,8 +119,9 @@ impl Resolver {
     }
 
     async fn ask(resolver: &TokioResolver, name: &rr::Name) -> Result<Answer, Failure> {
-        let ask = |family| Box::pin(look_up_family(resolver, name.clone(), family));
-        let (first, other) = select(ask(RecordType::A), ask(RecordType::AAAA)).await.factor_first();
+        let [v4, v6] =
+            FAMILIES.map(|family| Box::pin(look_up_family(resolver, name.clone(), family)));
+        let (first, other) = select(v4, v6).await.factor_first();
         let mut answer = match first {
             Ok(answer) => answer,
             Err(own) => {
@@ -116,13 +144,7 @@ async fn look_up_family(
     family: RecordType,
 ) -> Result<Answer, Failure> {
     match resolver.lookup(name, family).await {
-        Ok(answer) => {
-            let addresses: Addresses =
-                answer.answers().iter().filter_map(|record| record.data.ip_addr()).collect();
-            let valid_until = answer.valid_until().min(Instant::now() + RECENT);
-            let is_empty = addresses.is_empty();
-            if is_empty { Err(Failure::NoSuchName) } else { Ok(Answer { addresses, valid_until }) }
-        }
+        Ok(lookup) => Answer::of([&lookup]),
         Err(error) if error.is_no_records_found() => Err(Failure::NoSuchName),
         Err(NetError::Timeout) => Err(Failure::DnsTimeout),
         Err(_) => Err(Failure::Dns),
@@ -145,10 +167,27 @@ fn build(nameservers: &[SocketAddr]) -> Result<Vec<TokioResolver>, NetError> {
     };
     // The default of 32 fails look-ups as soon as a browser opens a busy page.
     options.max_active_requests = 4096;
+    options.use_hosts_file = ResolveHosts::Never;
     let resolvers = servers.into_iter().map(|server| {
         let config = ResolverConfig::from_name_servers(vec![server]);
         let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
         builder.with_options(options.clone()).build()
     });
     resolvers.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_name_in_the_hosts_file_is_not_sent_to_dns_for_its_other_family() {
+        let server = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        server.set_nonblocking(true).unwrap();
+        let mut resolver = Resolver::new(&[server.local_addr().unwrap()]);
+        resolver.hosts_file.read_hosts_conf(&b"127.0.0.9 Pinned.test\n"[..]).unwrap();
+        let answer = resolver.look_up(&Host::parse("pinned.test").unwrap()).await.unwrap();
+        assert_eq!(answer.addresses[..], [IpAddr::from([127, 0, 0, 9])]);
+        assert!(server.recv(&mut [0; 512]).is_err());
+    }
 }

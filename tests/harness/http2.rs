@@ -59,14 +59,15 @@ impl Client {
         wait(self.sender.clone().ready()).is_ok()
     }
 
-    /// `line` is such as `GET /`. A GET has no body.
+    /// `line` is such as `GET /`. A GET or a HEAD has no body.
     pub fn begin(&self, line: &str, fields: Fields<'_>) -> Call {
         let (method, path) = line.split_once(' ').unwrap();
         let url = format!("https://{}{path}", self.authority);
         let mut request = Request::builder().method(method).uri(url).body(()).unwrap();
         *request.headers_mut() = map(fields);
         let mut sender = wait(self.sender.clone().ready()).unwrap();
-        let (response, body) = sender.send_request(request, method == "GET").unwrap();
+        let (response, body) =
+            sender.send_request(request, ["GET", "HEAD"].contains(&method)).unwrap();
         Call { body: Outgoing(body), response }
     }
 }
@@ -118,9 +119,8 @@ impl Responder {
         Outgoing(self.0.send_response(response, false).unwrap())
     }
 
-    /// Says that nothing was done with the request.
-    pub fn decline(mut self) {
-        self.0.send_reset(h2::Reason::REFUSED_STREAM);
+    pub fn reset(mut self, reason: h2::Reason) {
+        self.0.send_reset(reason);
     }
 
     #[track_caller]

@@ -121,17 +121,22 @@ impl Identity {
         }
     }
 
-    pub fn speaking(&self, protocol: &str) -> Arc<ServerConfig> {
+    /// `protocols` has commas between them, and the one that it prefers first.
+    pub fn speaking(&self, protocols: &str) -> Arc<ServerConfig> {
         let mut config = self.config.clone();
-        config.alpn_protocols = vec![protocol.into()];
+        config.alpn_protocols = protocols.split(',').map(Vec::from).collect();
         Arc::new(config)
     }
 
-    /// Shakes hands. If that fails, so does the next read.
     pub fn accept(&self, stream: TcpStream) -> Server {
-        let mut server = ServerConnection::new(Arc::new(self.config.clone())).unwrap();
-        let mut stream = Peer::new(stream).0.into_inner();
-        let _ = server.complete_io(&mut stream);
-        Peer(BufReader::new(StreamOwned::new(server, stream)))
+        accept(stream, Arc::new(self.config.clone()))
     }
+}
+
+/// Shakes hands. If that fails, so does the next read.
+pub fn accept(stream: TcpStream, config: Arc<ServerConfig>) -> Server {
+    let mut server = ServerConnection::new(config).unwrap();
+    let mut stream = Peer::new(stream).0.into_inner();
+    let _ = server.complete_io(&mut stream);
+    Peer(BufReader::new(StreamOwned::new(server, stream)))
 }

@@ -50,7 +50,7 @@ fn hop_by_hop_fields_stop_here_both_ways() {
     let (proxy, origin, a) = start(json!({}));
     let hops = "Connection: X-Hop, Host\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\nProxy-Connection: keep-alive\r\nTE: gzip\r\nUpgrade: h2c\r\n";
     let response = format!(
-        "HTTP/1.1 200 OK\r\n{hops}Proxy-Authenticate: Basic\r\nEgret-Reason: forged\r\nContent-Length: 0\r\n\r\n"
+        "HTTP/1.1 200 OK\r\n{hops}Proxy-Authenticate: Basic\r\nEgret-Reason: forged\r\nProxy-Status: cdn, \"Egret\"; details=forged\r\nContent-Length: 0\r\n\r\n"
     );
     let (seen, answer) = pass(&proxy, &origin, a.head("GET", &origin.url(""), hops), &response);
     let names =
@@ -58,6 +58,16 @@ fn hop_by_hop_fields_stop_here_both_ways() {
     assert_eq!(seen.line, "GET / HTTP/1.1");
     assert_eq!(names(&seen), ["Host", "Via"]);
     assert_eq!(names(&answer), ["Via", "Content-Length", "Date"]);
+}
+
+#[test]
+fn a_wish_for_trailers_a_demand_for_websocket_and_another_proxys_status_are_passed_on() {
+    let (proxy, origin, a) = start(json!({}));
+    let response = "HTTP/1.1 426 Upgrade\r\nUpgrade: h2c, websocket\r\nProxy-Status: cdn\r\nContent-Length: 0\r\n\r\n";
+    let request = a.head("GET", &origin.url("/"), "TE: gzip, trailers\r\n");
+    let (seen, answer) = pass(&proxy, &origin, request, response);
+    assert_eq!([seen.all("te"), seen.all("connection")], [["trailers"], ["TE"]]);
+    assert_eq!([answer.all("upgrade"), answer.all("proxy-status")], [["websocket"], ["cdn"]]);
 }
 
 #[test]
@@ -93,11 +103,12 @@ fn an_http_1_0_client_gets_no_chunks_and_no_second_request() {
     let (proxy, origin, a) = start(json!({}));
     let mut client = proxy.client();
     client.send(
-        a.head("GET", &origin.url("/"), "Connection: keep-alive\r\n")
+        a.head("GET", &origin.url("/"), "Connection: keep-alive\r\nExpect: 100-continue\r\n")
             .replace("HTTP/1.1", "HTTP/1.0"),
     );
     let mut server = origin.accept();
-    assert!(server.message().field("via").unwrap().starts_with("1.0 "));
+    let seen = server.message();
+    assert!(seen.field("via").unwrap().starts_with("1.0 ") && seen.field("expect").is_none());
     server.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n");
     assert_eq!(client.head().field("transfer-encoding"), None);
     assert_eq!(client.rest(), (b"hi".to_vec(), true));
@@ -140,6 +151,8 @@ fn an_answer_that_cannot_be_passed_on_is_a_502() {
     for response in [
         "garbage\r\n\r\n",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked,\r\n\r\n0\r\n\r\n",
+        "HTTP/1.1 407 Who\r\nProxy-Authenticate: Basic\r\nContent-Length: 0\r\n\r\n",
         "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n",
     ] {
         let (_, answer) = pass(&proxy, &origin, a.head("GET", &origin.url("/"), ""), response);

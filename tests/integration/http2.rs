@@ -18,11 +18,15 @@ fn a_call_streams_both_ways_with_its_trailers() {
         reply.send(word);
         response.body_mut().expect(word);
     }
-    call.body.end(&[("checksum", "1"), ("x-http-method-override", "DELETE")]);
+    call.body.end(&[
+        ("checksum", "1"),
+        ("x-http-method-override", "DELETE"),
+        ("proxy-authorization", "x"),
+    ]);
     let trailers = request.body_mut().rest().unwrap().1;
     assert_eq!(trailers.keys().collect::<Vec<_>>(), ["checksum"]);
-    reply.end(&[("grpc-status", "0")]);
-    assert_eq!(response.body_mut().rest().unwrap().1["grpc-status"], "0");
+    reply.end(&[("grpc-status", "0"), ("egret-reason", "forged")]);
+    assert_eq!(response.body_mut().rest().unwrap().1.keys().collect::<Vec<_>>(), ["grpc-status"]);
     assert_eq!(opened.close_of(json!({ "via": "tls" }))["outcome"], "completed");
 }
 
@@ -159,7 +163,7 @@ fn an_upload_goes_again_if_the_origin_declined_it_and_not_if_it_may_have_acted()
     call.body.send("one");
     let (mut request, responder) = origin.request();
     request.body_mut().expect("one");
-    responder.decline();
+    responder.reset(h2::Reason::REFUSED_STREAM);
 
     let second = opened.http2_origin(opened.origin.accept());
     let (mut request, responder) = second.request();
@@ -169,6 +173,63 @@ fn an_upload_goes_again_if_the_origin_declined_it_and_not_if_it_may_have_acted()
     assert_eq!(call.verdict(), "502 upstream_error");
     opened.origin.assert_untouched();
     assert_eq!(opened.records(json!({ "method": "POST" })).len(), 1);
+}
+
+#[test]
+fn an_origin_that_requires_http_1_1_is_asked_again_in_it() {
+    let opened = Opened::inspected();
+    let (client, origin) = opened.http2();
+    let mut call = client.begin("POST /", &[]);
+    call.body.send("up").end(&[]);
+    origin.request().1.reset(h2::Reason::HTTP_1_1_REQUIRED);
+    let either = opened.identity.speaking("h2,http/1.1");
+    assert_eq!(tls::accept(opened.origin.accept().0.into_inner(), either).answer().body, "up");
+    assert_eq!(call.verdict(), "200");
+}
+
+#[test]
+fn a_refused_head_has_a_length_and_no_body() {
+    let opened =
+        Opened::under(json!({ "requestRules": [{ "domains": ["ok.test"], "allow": ["POST /"] }] }));
+    let (client, _origin) = opened.http2();
+    let mut response = client.begin("HEAD /", &[]).response();
+    assert_eq!(response.headers()["egret-reason"], "request_not_allowed");
+    assert_ne!(response.headers()["content-length"], "0");
+    assert_eq!(response.body_mut().rest().unwrap().0, "");
+}
+
+#[test]
+fn lengths_that_only_http_1_clients_put_up_with_are_mended() {
+    let opened = Opened::inspected();
+    let (near, far) = opened.ends();
+    let (client, mut origin) = (opened.http2_client(near), opened.http1_origin(far));
+    for (line, rest, lengths, body) in [
+        ("GET /", "200 OK\r\nContent-Length: 2\r\nContent-Length: 2\r\n\r\nok", &["2"][..], "ok"),
+        ("GET /", "200 OK\r\nContent-Length: 2, 2\r\n\r\nok", &["2"], "ok"),
+        ("GET /", "204 Done\r\nContent-Length: 2\r\n\r\n", &[], ""),
+        ("HEAD /", "200 OK\r\nContent-Length: 2\r\nContent-Length: 2\r\n\r\n", &["2"], ""),
+        ("HEAD /", "200 OK\r\nContent-Length: unknown\r\n\r\n", &[], ""),
+    ] {
+        let mut call = client.begin(line, &[]);
+        origin.head();
+        origin.send(format!("HTTP/1.1 {rest}"));
+        let mut response = call.response();
+        assert_eq!(
+            response.headers().get_all("content-length").iter().collect::<Vec<_>>(),
+            lengths,
+            "{rest}"
+        );
+        assert_eq!(response.body_mut().rest().unwrap().0, body);
+    }
+}
+
+#[test]
+fn a_url_with_a_query_and_no_path_gets_its_slash() {
+    let opened = Opened::inspected();
+    let mut client = opened.client();
+    client.send(opened.token.head("GET", &format!("https://{}?x=1", opened.origin.target()), ""));
+    let (request, _responder) = opened.http2_origin(opened.origin.accept()).request();
+    assert_eq!(request.uri().path_and_query().unwrap().as_str(), "/?x=1");
 }
 
 #[test]

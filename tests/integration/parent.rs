@@ -31,12 +31,23 @@ fn a_tunnel_goes_through_it_with_its_own_credentials_once_it_is_on_record() {
     let request = far.head();
     assert_eq!(request.line, format!("CONNECT {} HTTP/1.1", origin.target()));
     assert_eq!(request.all("proxy-authorization"), [basic()]);
-    far.send(format!("{ESTABLISHED}SSH-2.0-origin\r\n"));
+    far.send(format!("HTTP/1.1 100 Continue\r\n\r\n{ESTABLISHED}SSH-2.0-origin\r\n"));
     assert_eq!(client.head().status(), 200);
     client.expect("SSH-2.0-origin\r\n");
     client.send(tls::hello("no.test"));
     far.expect_end();
     origin.assert_untouched();
+}
+
+#[test]
+fn a_connect_keeps_its_via_so_that_a_loop_through_several_proxies_shows() {
+    let (proxy, origin, token, parent) = chained(json!({}));
+    let connect = |via: &str| token.head("CONNECT", &origin.target(), &format!("Via: {via}\r\n"));
+    let mut client = proxy.client();
+    client.send(connect("1.1 first, 1.1 second"));
+    let via = parent.accept().head().all("via").concat();
+    assert!(via.starts_with("1.1 first, 1.1 second, 1.1 egret-"), "{via}");
+    assert_eq!(proxy.ask(connect(&via)).verdict(), "403 proxy_loop");
 }
 
 #[test]

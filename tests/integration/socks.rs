@@ -75,11 +75,12 @@ fn each_refusal_has_its_code_and_its_record() {
         (request(1, "ok.test\0.no.test", origin.port), 7, json!({ "reason": "bad_request" })),
         (request(1, "ok.test:1", origin.port), 7, json!({ "reason": "bad_request" })),
         (request(1, "", origin.port), 7, json!({ "reason": "bad_request" })),
+        (vec![5, 1, 0, 9], 8, json!({ "reason": "bad_request" })),
     ] {
         assert_eq!(logged_in(&proxy, &token).send(&said).rest().0, reply(code), "{said:?}");
         proxy.record(record);
     }
-    assert_eq!(proxy.records(json!({ "reason": "bad_request", "agent": "a" })).len(), 5);
+    assert_eq!(proxy.records(json!({ "reason": "bad_request", "agent": "a" })).len(), 6);
     origin.assert_untouched();
 }
 
