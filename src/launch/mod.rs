@@ -36,6 +36,7 @@ pub(crate) async fn launch(
     gateway: Gateway,
     notices: Notices,
 ) -> anyhow::Result<Exit> {
+    crate::signals::hear_of_children()?;
     match plan.confinement {
         Confinement::Jail => jail::launch(plan, gateway, notices).await,
         Confinement::None | Confinement::Waived => unjailed::launch(plan, gateway, notices).await,

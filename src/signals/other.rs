@@ -17,6 +17,10 @@ impl Signals {
     }
 }
 
+pub(crate) fn hear_of_children() -> io::Result<()> {
+    Ok(())
+}
+
 pub(crate) struct Relayed;
 
 pub(crate) struct Arrival;

@@ -30,6 +30,12 @@ impl Signals {
     }
 }
 
+/// Where SIGCHLD was handed down ignored, the kernel discards each child's status, and bubblewrap
+/// before 0.11.1 waits for ever. A handler undoes that, here and in all that is started from here.
+pub(crate) fn hear_of_children() -> io::Result<()> {
+    signal_hook::flag::register(libc::SIGCHLD, std::sync::Arc::new(false.into())).map(drop)
+}
+
 /// Signals that are meant for a child.
 pub(crate) struct Relayed(mpsc::UnboundedReceiver<Arrival>);
 

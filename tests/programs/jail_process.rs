@@ -31,6 +31,15 @@ fn input_output_limits_and_status_pass_through() {
 }
 
 #[test]
+fn the_status_passes_through_under_a_parent_that_ignores_its_children() {
+    let runner = Runner::new(json!({}));
+    for flag in ["", "--no-jail"] {
+        let line = format!("env --ignore-signal=CHLD egret run --agent a {flag} -- sh -c 'exit 7'");
+        assert_eq!(runner.sh(&line).code, 7, "{flag}");
+    }
+}
+
+#[test]
 fn a_signal_reaches_the_command_and_a_kill_leaves_nothing_running() {
     let runner = writing();
     let site = &runner.world.site;

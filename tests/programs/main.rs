@@ -16,6 +16,8 @@ mod jail_attached;
 #[cfg(target_os = "linux")]
 mod jail_escapes;
 #[cfg(target_os = "linux")]
+mod jail_mounts;
+#[cfg(target_os = "linux")]
 mod jail_process;
 #[cfg(target_os = "linux")]
 mod jailed_clients;

@@ -36,6 +36,7 @@ pub(super) enum Making {
     ReadOnly,
     Writable,
     Unreadable,
+    StandIn,
 }
 
 /// From the host to init, with the command's standard input and output. Only signals follow it.

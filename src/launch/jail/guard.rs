@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use super::hazards;
 use super::placeholder::Placeholder;
 use super::seal::{Kind, Seal, Upkeep};
 use super::view::View;
+use super::{furnishing, hazards};
 use crate::launch::Plan;
 use crate::launch::trail::{Trail, is_below};
 
@@ -59,9 +59,12 @@ pub(super) fn seals(plan: &Plan, view: &View) -> anyhow::Result<(Vec<Seal>, Vec<
             guard.add(path, kind, Upkeep::Vital);
         }
     }
-    hazards::keys_and_tokens().for_each(|path| guard.add(&path, Kind::Hide, Upkeep::Renew));
-    for path in hazards::kept_from_others().into_iter().chain(hazards::sockets_and_pipes(plan)) {
-        guard.add(&path, Kind::Hide, Upkeep::None);
+    for path in hazards::keys_and_tokens().chain(hazards::kept_from_others()) {
+        guard.add(&path, Kind::Hide, Upkeep::Renew);
+    }
+    hazards::sockets_and_pipes(plan).for_each(|path| guard.add(&path, Kind::Hide, Upkeep::None));
+    for (path, _) in furnishing::name_files() {
+        guard.add(&path, Kind::Replace, Upkeep::Renew);
     }
     let frozen = hazards::owned_by_root().into_iter().map(|path| Seal {
         path: path.into(),
@@ -92,7 +95,7 @@ impl Guard<'_> {
             upkeep,
         }));
         let is_writable = self.could_write(&end) || self.plan.writable.contains(&end);
-        if self.view.is_shared(&end) && (kind == Kind::Hide || is_writable) {
+        if self.view.is_shared(&end) && (kind != Kind::Freeze || is_writable) {
             let upkeep = if is_writable { upkeep } else { upkeep.min(Upkeep::Renew) };
             self.seals.insert(Seal { path: end.into(), kind, upkeep });
         }

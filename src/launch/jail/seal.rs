@@ -17,7 +17,7 @@ use rustix::mount::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::view::{EMPTY_FOLDER, UNREADABLE_FILE};
+use super::view::{EMPTY_FOLDER, UNREADABLE_FILE, stand_in};
 
 /// How often seals are looked at when inotify has nothing to say.
 const ROUND: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
@@ -38,6 +38,8 @@ pub(super) enum Kind {
     Pin,
     Freeze,
     Hide,
+    /// A file that was made for the jail takes its place.
+    Replace,
 }
 
 /// The host can still replace or remove what is sealed, which takes the seal off.
@@ -112,6 +114,7 @@ impl Seal {
         let source = match (self.kind, file_type) {
             (Kind::Hide, FileType::Directory) => Path::new(EMPTY_FOLDER),
             (Kind::Hide, _) => Path::new(UNREADABLE_FILE),
+            (Kind::Replace, _) => &stand_in(path),
             (Kind::Pin | Kind::Freeze, _) => path,
         };
         let flags = OpenTreeFlags::OPEN_TREE_CLONE

@@ -14,6 +14,7 @@ pub(super) const PROGRAM: &str = "/run/egret/egret";
 pub(super) const EMPTY_FOLDER: &str = "/run/egret/empty";
 pub(super) const UNREADABLE_FILE: &str = "/run/egret/unreadable";
 pub(super) const TRUST: &str = "/run/egret/trust";
+const STAND_INS: &str = "/run/egret/stand-ins";
 
 /// For when the working folder is, or holds, the usual one.
 pub(super) const SPARE_TMP: &str = "/run/egret/tmp";
@@ -24,6 +25,11 @@ const SYSTEM: &str = "
 
 /// The jail has its own of each, and no folder that holds one is shared whole.
 const OWN: [&str; 5] = ["/dev", "/proc", "/run", "/sys", "/var"];
+
+/// Where the file lies that takes the place of the host's at `path`.
+pub(super) fn stand_in(path: &Path) -> PathBuf {
+    Path::new(STAND_INS).join(path.strip_prefix("/").unwrap_or(path))
+}
 
 pub(super) struct View {
     /// By place. In this order a folder comes before what is in it.
@@ -53,7 +59,8 @@ impl View {
             .filter(|folder| folder.parent().is_some())
             .collect();
         let is_taken = |place: &Path| shared.iter().any(|folder| *folder == place);
-        let is_usable = |home: &PathBuf| !is_taken(home) && home != Path::new("/tmp");
+        let is_usable =
+            |home: &PathBuf| home.is_dir() && !is_taken(home) && home != Path::new("/tmp");
         let home = real_home.clone().filter(is_usable).unwrap_or_else(|| SPARE_HOME.into());
 
         let mut view = Self { mounts: BTreeMap::new(), home };
@@ -136,6 +143,9 @@ impl View {
                 (Mount::Link(_), Some(Mount::Link(_) | Mount::ReadOnly(_) | Mount::Writable)) => {
                     continue;
                 }
+                // No file could be moved across a second mount, and its place could be swapped for
+                // a link by a jail that shares the first.
+                (Mount::Writable, Some(Mount::Writable)) => continue,
                 (Mount::Link(target), _) => ("--symlink", Some(target)),
                 (Mount::ReadOnly(source), _) => ("--ro-bind", Some(source)),
                 (Mount::Writable, _) => ("--bind", Some(place)),

@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use anyhow::{Context, anyhow};
 use nix::sched::{CloneFlags, setns, unshare};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{Signal, getgid, getuid, set_parent_process_death_signal};
 
 use super::channel::{Blueprint, Channel, Making, Report};
@@ -32,10 +33,16 @@ fn keep(host: &Channel) -> anyhow::Result<()> {
     let (inside, far) = Channel::pair()?;
     let mut bubblewrap = start_bubblewrap(&blueprint, contents, far)?;
     let ((), namespace) = inside.receive().map_err(|_| {
-        anyhow!("bubblewrap failed, as it says above. A container must allow it to mount /proc")
+        anyhow!(
+            "bubblewrap failed, as it says above. It must be version 0.5 or later, \
+             and a container must allow it to mount /proc"
+        )
     })?;
     setns(namespace.first().context("init sent no namespace")?, CloneFlags::CLONE_NEWNS)
         .context("cannot enter the jail")?;
+    // What the host mounted later would show in the jail, writable even in a read-only folder.
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .context("cannot part the jail's mounts from the host's")?;
     blueprint.seals.iter().try_for_each(|seal| seal.apply())?;
     inside.send(&(), &[host.as_fd()])?;
 
@@ -100,7 +107,8 @@ fn start_bubblewrap(
         let how = match making {
             Making::ReadOnly => ["0444", "--ro-bind-data"],
             Making::Writable => ["0600", "--file"],
-            // A file that is bound in has no name, so the one that seals are made from is a copy.
+            // A file that is bound in has no name, so those that seals are made from are copies.
+            Making::StandIn => ["0444", "--file"],
             Making::Unreadable => ["0000", "--file"],
         };
         command.arg("--perms").args(how).arg(content.as_raw_fd().to_string()).arg(path);
