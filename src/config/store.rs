@@ -20,6 +20,9 @@ pub(super) fn read_location(node: Node<'_>) -> Option<Location> {
         return Some(Location::Unread { source, folder });
     }
     let location = node.parse(|url| match url.trim().split_once(':') {
+        Some(("sqlite", path)) if path.trim_start_matches('/') == ":memory:" => {
+            Err("commands share the store with the proxy, so it must be a file".into())
+        }
         Some(("sqlite", path)) => {
             Ok(Location::File(node.resolve(path.strip_prefix("//").unwrap_or(path))?))
         }

@@ -42,6 +42,7 @@ mod run;
 mod secrets;
 mod shutdown;
 mod socks;
+mod store_files;
 mod store_url;
 mod streaming;
 mod tls_listener;

@@ -12,6 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Config, Row};
 
@@ -43,11 +44,14 @@ struct Link {
 impl Session {
     pub(super) fn connect(url: &Url, wake: Arc<OnceLock<Wake>>) -> anyhow::Result<Self> {
         let (all, tls) = url.settings()?;
-        let mut tried = Err(anyhow!("the URL names no host"));
+        let mut failures = Vec::new();
         for config in one_for_each_host(&all) {
-            tried = tried.or_else(|_| Self::connect_to(config, &tls, Arc::clone(&wake)));
+            match Self::connect_to(config, &tls, Arc::clone(&wake)) {
+                Ok(session) => return Ok(session),
+                Err(error) => failures.push(format!("{error:#}")),
+            }
         }
-        tried
+        bail!(failures.join("; at the next host: "))
     }
 
     fn connect_to(
@@ -108,7 +112,8 @@ impl Session {
         })
     }
 
-    /// A call that times out ends the session: nobody can say what state it is in.
+    /// A call that times out ends the session: nobody can say what state it is in. So does a server
+    /// that has turned read-only, since another of the URL's hosts may have taken over.
     fn call<T, F>(&self, start: impl FnOnce(Arc<Client>) -> F) -> anyhow::Result<T>
     where
         T: Send + 'static,
@@ -116,10 +121,17 @@ impl Session {
     {
         let client = self.0.borrow().as_ref().map(|link| Arc::clone(&link.client));
         let Ok(result) = wait(PATIENCE, start(client.context("the connection is lost")?))? else {
-            self.0.take().into_iter().for_each(|link| link.driver.abort());
+            self.abandon();
             bail!("the server has not answered for {} seconds", PATIENCE.as_secs());
         };
+        if result.as_ref().is_err_and(|e| e.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION)) {
+            self.abandon();
+        }
         result.map_err(explain)
+    }
+
+    fn abandon(&self) {
+        self.0.take().into_iter().for_each(|link| link.driver.abort());
     }
 }
 

@@ -115,21 +115,27 @@ impl Url {
     fn understand(&self) -> anyhow::Result<(Config, Tls)> {
         let text = &*self.without_password;
         let (start, options) = text.split_once('?').unwrap_or((text, ""));
-        let (mut mode, mut roots, mut others) = (None, None, Vec::new());
+        let names_server =
+            start.split('/').nth(2).is_some_and(|own| !own.is_empty() && !own.ends_with('@'));
+        let (mut mode, mut roots, mut others, mut keys) = (None, None, Vec::new(), Vec::new());
         for option in options.split('&').filter(|option| !option.is_empty()) {
             let (key, value) = option.split_once('=').unwrap_or((option, ""));
             let [key, value] =
                 [key, value].map(|part| percent_decode_str(part).decode_utf8_lossy());
-            let earlier = match &*key {
-                "sslmode" => mode.replace(value),
-                "sslrootcert" => roots.replace(value),
-                "password" => bail!("write the password before the @, or in {PASSWORD_VARIABLE}"),
-                _ => {
-                    others.push(option);
-                    None
+            match &*key {
+                "sslmode" => mode = Some(value),
+                "sslrootcert" => roots = Some(value),
+                // To libpq these take the place of what came before. The driver would add them.
+                "host" | "port" if names_server || key == "host" && value.contains(',') => {
+                    bail!(
+                        "write hosts and ports before the database, or else one host= and one port="
+                    )
                 }
-            };
-            ensure!(earlier.is_none(), "{key} is given twice");
+                "password" => bail!("write the password before the @, or in {PASSWORD_VARIABLE}"),
+                _ => others.push(option),
+            }
+            ensure!(!keys.contains(&key), "{key} is given twice");
+            keys.push(key);
         }
         let mut config: Config = format!("{start}?{}", others.join("&")).parse()?;
         ensure!(!config.get_hosts().is_empty(), "the URL names no host");
@@ -149,7 +155,13 @@ impl Url {
         config: &Config,
     ) -> anyhow::Result<(SslMode, Tls)> {
         let file = roots.filter(|&roots| roots != "system").map(|path| self.folder.join(path));
+        let is_socket = |host: &Host| !matches!(host, Host::Tcp(_));
+        let has_no_tcp =
+            config.get_hosts().iter().all(is_socket) && config.get_hostaddrs().is_empty();
         Ok(match mode {
+            Some("require" | "verify-ca" | "verify-full") | None if has_no_tcp => {
+                (SslMode::Disable, Tls::Off)
+            }
             Some("disable") => (SslMode::Disable, Tls::Off),
             None if roots.is_none() && is_on_this_machine(config) => (SslMode::Disable, Tls::Off),
             None | Some("require" | "verify-full") => (SslMode::Require, Tls::Full(file)),

@@ -9,6 +9,8 @@ use crate::store::steps::{APPLICATION_ID, Step, remaining};
 
 pub(super) fn bring_up_to_date(db: &mut Connection, steps: &[Step]) -> anyhow::Result<()> {
     if remaining(steps, format_of(db)?)?.is_empty() {
+        // A backup may have come without one. If it cannot be written, it can still be read.
+        let _ = use_write_ahead_log(db);
         return Ok(());
     }
     use_write_ahead_log(db)?;

@@ -2,11 +2,11 @@
 
 mod format;
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
@@ -21,7 +21,8 @@ pub(super) struct Sqlite {
     db: Connection,
     path: PathBuf,
     file_id: Option<u64>,
-    /// That of the write-ahead log, which belongs to this very file.
+    /// The write-ahead log, which belongs to this very file, and lies beside it if `path` is a link.
+    log: PathBuf,
     log_id: Option<u64>,
 }
 
@@ -35,12 +36,21 @@ impl Sqlite {
     }
 
     pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
-        let file_id = file_id(path);
+        let file_id = id_of(path);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut db = Connection::open_with_flags(path, flags)?;
+        // SQLite gives some relative names a meaning of their own.
+        let mut db = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
         db.busy_timeout(BUSY_TIMEOUT)?;
         format::bring_up_to_date(&mut db, &STEPS)?;
-        Ok(Self { db, path: path.to_owned(), file_id, log_id: log_id(path) })
+        let mut log = path.canonicalize()?.into_os_string();
+        log.push("-wal");
+        Ok(Self {
+            db,
+            path: path.to_owned(),
+            file_id,
+            log_id: id_of(log.as_ref()),
+            log: log.into(),
+        })
     }
 }
 
@@ -74,16 +84,20 @@ impl Database for Sqlite {
         let _ = self.db.execute_batch("ROLLBACK");
     }
 
-    /// Follows the path if the file there was replaced. SQLite would go on reading the old file,
-    /// in which no revocation would ever show.
+    /// Follows the path if the file there was replaced. SQLite would go on reading the old file, or
+    /// an old log, in which no revocation would ever show.
     fn reconnect(&mut self) -> anyhow::Result<bool> {
-        let replaced = file_id(&self.path) != self.file_id;
+        let (replaced, log_id) = (id_of(&self.path) != self.file_id, id_of(&self.log));
         if replaced {
             ensure!(
-                !self.path.exists() || log_id(&self.path).is_none_or(|id| Some(id) != self.log_id),
+                !self.path.exists() || log_id.is_none() || log_id != self.log_id,
                 "it was replaced, and its -wal and -shm files were not: stop Egret and delete them"
             );
             *self = Self::open(&self.path)?;
+        } else if self.log_id.is_some() && log_id != self.log_id {
+            // Closing would write the old log over the file, and delete the one that others use now.
+            self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            bail!("its -wal file was deleted, and recent changes with it: check them, and restart");
         }
         Ok(replaced)
     }
@@ -106,11 +120,7 @@ fn cell(value: ValueRef<'_>) -> anyhow::Result<Value> {
     })
 }
 
-fn log_id(path: &Path) -> Option<u64> {
-    file_id(Path::new(&[path.as_os_str(), "-wal".as_ref()].join(OsStr::new(""))))
-}
-
-fn file_id(path: &Path) -> Option<u64> {
+fn id_of(path: &Path) -> Option<u64> {
     let file = std::fs::metadata(path).ok()?;
     #[cfg(unix)]
     return Some(std::os::unix::fs::MetadataExt::ino(&file));

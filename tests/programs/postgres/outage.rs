@@ -131,3 +131,21 @@ fn a_silent_host_is_passed_over_for_the_next() {
     Site::new(json!({ "agents": { "a": {} }, "store": { "url": url } })).token("--agent a");
     silent.accept();
 }
+
+#[test]
+fn a_host_that_turns_read_only_is_left_for_the_next() {
+    let ([first, second], origin) = ([(); 2].map(|()| Cluster::new()), Origin::new());
+    let database = first.new_database();
+    second.sql("postgres", &format!("CREATE DATABASE {database} OWNER open"));
+    let url =
+        second.url("open", &database).replacen('@', &format!("@127.0.0.1:{},", first.port), 1);
+    let proxy = replica(&url, &origin);
+    first.sql("postgres", "ALTER SYSTEM SET default_transaction_read_only = on");
+    first.sql("postgres", "SELECT pg_reload_conf()");
+    proxy.await_notice("the store can be used again");
+    assert_eq!(proxy.connect(&proxy.token("--agent a"), &origin.target()), "200");
+
+    second.stop();
+    let said = proxy.egret("token list").failed(2, "does not allow writes").stderr;
+    assert_says(&said, "at the next host: error connecting");
+}

@@ -13,7 +13,9 @@ fn tls_is_verified_unless_the_url_or_loopback_says_that_there_is_none() {
         ("[::1]:5433,127.0.0.1/egret", SslMode::Disable, Tls::Off),
         ("localhost,db.test/egret", SslMode::Require, Tls::Full(None)),
         ("localhost/egret?hostaddr=192.0.2.1", SslMode::Require, Tls::Full(None)),
-        ("localhost/egret?host=db.test", SslMode::Require, Tls::Full(None)),
+        ("/egret?host=db.test&port=1", SslMode::Require, Tls::Full(None)),
+        ("/egret?host=/run/db&sslmode=require", SslMode::Disable, Tls::Off),
+        ("/egret?host=/run/db&hostaddr=192.0.2.1", SslMode::Require, Tls::Full(None)),
         ("localhost/egret?sslrootcert=ca.pem", SslMode::Require, Tls::Full(Some(file()))),
         ("localhost/egret?sslrootcert=system", SslMode::Require, Tls::Full(None)),
         ("localhost/egret?ssl%6dode=require", SslMode::Require, Tls::Full(None)),
@@ -49,6 +51,10 @@ fn a_wrong_url_is_explained_without_its_password() {
         ("postgres://u:SECRET@db.test?sslmode=verify", "sslmode is one of"),
         ("postgres://u:SECRET@db.test?sslmode=require&sslmode=disable", "given twice"),
         ("postgres://u:SECRET@db.test?sslmode=verify-ca&sslrootcert=system", "needs a file"),
+        ("postgres://u:SECRET@localhost/egret?host=db.test", "before the database"),
+        ("postgres://a.test,b.test/egret?port=1", "before the database"),
+        ("postgres:///egret?host=a.test,b.test", "before the database"),
+        ("postgres:///egret?host=a.test&host=b.test", "given twice"),
         ("postgres://u:SECRET@db.test?sslcrl=list", "unknown option `sslcrl`"),
     ] {
         let message = format!("{:#}", parse(text).unwrap_err());
