@@ -20,6 +20,7 @@ mod identity;
 mod interfaces;
 mod launch;
 mod limits;
+mod memory;
 mod operator;
 mod pki;
 mod policy;

@@ -1,8 +1,9 @@
 //! Egret alone, at two sizes of each thing that a deployment has many of.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 
@@ -11,6 +12,8 @@ use crate::comparison::{ROUNDS, cost};
 use crate::harness::*;
 use crate::process::median;
 use crate::proxies::{Bench, Running, Task};
+
+const REST: Duration = Duration::from_secs(4);
 
 pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
     let task = Task { origin: bench.origins.http, level: "strict", opens_tls: false };
@@ -133,16 +136,24 @@ async fn tunnels(bench: &Bench, task: Task, count: usize) {
     let memory = (running.process.memory() - before) / 1024.0;
 
     let cpu = running.process.cpu();
-    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
-    let at_rest = (running.process.cpu() - cpu) / 4.0 * 100.0;
+    tokio::time::sleep(REST).await;
+    let at_rest = (running.process.cpu() - cpu) / REST.as_secs_f64() * 100.0;
 
     proxy.write_policy(merged(proxy.policy(), json!({ "agents": { "a": web(["no.test"]) } })));
-    let began = Instant::now();
+    let (began, signalled) = (Instant::now(), Timestamp::now());
     proxy.signal(Signal::HUP);
     let closing = join_all(open.iter_mut().map(|stream| stream.read_u8()));
     assert!(tokio::time::timeout(DEADLINE, closing).await.unwrap().iter().all(Result::is_err));
     let closed = began.elapsed().as_millis();
+
+    tokio::time::sleep(REST).await;
+    let kept = (running.process.memory() - before) / 1024.0;
+    let refusals = proxy.records(json!({ "reason": "domain_not_listed" }));
+    assert_eq!(refusals.len(), count);
+    let last: Timestamp = refusals[count - 1]["ts"].as_str().unwrap().parse().unwrap();
+    let judged = last.duration_since(signalled).as_millis();
     println!(
-        "  {count:7} {memory:5.1} MiB, {at_rest:3.1}% of a core at rest, all closed in {closed} ms"
+        "  {count:7} {memory:5.1} MiB, {at_rest:3.1}% of a core at rest; all judged in {judged} ms, \
+         closed in {closed} ms; {kept:.1} MiB kept"
     );
 }

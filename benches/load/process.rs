@@ -55,10 +55,9 @@ impl Process {
         fs::read_dir(format!("/proc/{}/fd", self.0)).unwrap().count()
     }
 
-    /// KiB of its own that are resident, so without the program's text.
+    /// In KiB.
     pub fn memory(self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).unwrap();
-        status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+        crate::harness::resident_kib(self.0) as f64
     }
 }
 

@@ -21,6 +21,12 @@ pub async fn run(bench: &Bench) {
     let running = bench.serve(&site, task, 1);
     let proxy = running.egret.as_ref().unwrap();
     let way = |origin| Way { origin, ..running.way.clone() };
+    let holdings = || {
+        let (memory, descriptors) =
+            (running.process.memory() / 1024.0, running.process.descriptors());
+        format!("{memory:5.1} MiB, {descriptors:4} descriptors")
+    };
+    println!("  at first:  {}", holdings());
     let (began, mut rounds) = (Instant::now(), 0);
     for minute in 1..=MINUTES {
         while began.elapsed() < Duration::from_secs(60 * minute) {
@@ -43,15 +49,11 @@ pub async fn run(bench: &Bench) {
             let list = ["ok.test".to_owned(), format!("round{rounds}.test")];
             site.write_policy(merged(site.policy(), json!({ "agents": { "a": web(list) } })));
         }
-        let (memory, descriptors) =
-            (running.process.memory() / 1024.0, running.process.descriptors());
-        println!(
-            "  minute {minute:2}: {memory:5.1} MiB, {descriptors:4} descriptors, {rounds} rounds of 7,800"
-        );
+        println!("  minute {minute:2}: {}, {rounds} rounds of 7,800", holdings());
     }
-    tokio::time::sleep(Duration::from_secs(35)).await;
-    let (memory, descriptors) = (running.process.memory() / 1024.0, running.process.descriptors());
-    println!("  at rest:   {memory:5.1} MiB, {descriptors:4} descriptors");
+    // Longer than an idle connection to an origin is kept, and than a pass of retention takes.
+    tokio::time::sleep(Duration::from_secs(45)).await;
+    println!("  at rest:   {}", holdings());
     site.egret("audit verify").succeeded();
     println!("  every reply was right, and the log verifies");
 }

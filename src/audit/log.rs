@@ -16,7 +16,7 @@ use tokio::sync::{Notify, SetOnce, oneshot};
 
 use super::chain::Checkpoint;
 use super::event::Event;
-use super::writer::Writer;
+use super::writer::{KEPT_BUFFER, Writer};
 use crate::text::notice;
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
@@ -146,7 +146,7 @@ impl Log {
                 Ok(()) => self.stay_up(&written),
                 Err(error) => self.go_down(&written, &error),
             }
-            spare = batch;
+            spare = if batch.events.capacity() > KEPT_BUFFER { Batch::default() } else { batch };
             spare.events.clear();
             spare.marks.clear();
         }

@@ -16,11 +16,15 @@ use super::key::SigningKey;
 use super::segment::{DISORDER, Segment, SegmentName};
 use super::syncer::Syncer;
 use crate::config::{AuditSettings, Durability, Retention};
+use crate::memory;
 use crate::state::StatePaths;
 use crate::store::{Head, SharedHead, Store};
 
 /// Where records expire, a segment spans no more than this, so that a quiet proxy's do too.
 const LONGEST_SEGMENT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A buffer that a burst or an outage made larger than this is let go once it is written.
+pub(super) const KEPT_BUFFER: usize = 1 << 20;
 
 /// An open segment cannot be removed, so it must be a small part of a log that is bounded by size.
 pub(super) fn largest_segment(retention: Retention) -> u64 {
@@ -197,6 +201,10 @@ impl Writer {
             }
             result.map_err(|(error, _)| error)?;
             self.current = Some((segment, length));
+        }
+        if self.unwritten.capacity() > KEPT_BUFFER {
+            (self.unwritten, self.lines) = Default::default();
+            memory::release();
         }
         match (self.unannounced.take(), &self.syncer) {
             (Some(head), Some(syncer)) => syncer.announce(head),

@@ -100,9 +100,11 @@ const SUCCESS: Outcome = Ok(ExitCode::SUCCESS);
 const DENIED: u8 = 1;
 const ERROR: u8 = 2;
 
-/// Runs the `egret` command on this process's arguments.
+/// Runs the `egret` command on this process's arguments. `release_memory` has the program's
+/// allocator give back what it can.
 #[doc(hidden)]
-pub fn run_command_line() -> ExitCode {
+pub fn run_command_line(release_memory: fn()) -> ExitCode {
+    crate::memory::release_with(release_memory);
     let Arguments { context, command } = Arguments::parse();
     let outcome = match command {
         Command::Init => init::run(&context),

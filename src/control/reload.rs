@@ -16,6 +16,7 @@ use crate::config::{Locations, Policy};
 use crate::files::Sources;
 use crate::identity::{AbsentFile, KnownSecret, read_credentials};
 use crate::interfaces::local_addresses;
+use crate::memory;
 use crate::secrets::Vault;
 use crate::text::{clip, notice};
 
@@ -125,6 +126,9 @@ impl Watcher {
             // Not on the store's thread: a grant must end on time while the store hangs.
             if self.control.roster().outdated_at.is_some_and(|end| end <= Timestamp::now()) {
                 self.control.update(|_| {});
+            }
+            if poll % 10 == 0 {
+                memory::release();
             }
             if poll % 5 == 0
                 && let Ok(addresses) = local_addresses()

@@ -13,6 +13,7 @@ use crate::clock::ticks;
 use crate::config::Policy;
 use crate::identity::{Inputs, Roster};
 use crate::limits::{Accounts, settle_budgets};
+use crate::memory;
 use crate::store::{HEARTBEAT, Replica, Store};
 use crate::text::{notice, printable};
 
@@ -171,6 +172,7 @@ impl Follower {
         if has_new_policy || Instant::now() >= self.next_beat {
             self.store.heartbeat(&self.replica)?;
             self.next_beat = Instant::now() + HEARTBEAT;
+            memory::release();
         }
         settle_budgets(&self.control.accounts, &self.store)
     }

@@ -204,6 +204,10 @@ impl Registry {
         self.count.get()
     }
 
+    pub(super) fn shrink(&self) {
+        self.open.shrink_to_fit();
+    }
+
     /// A copy, because dropping a connection takes a lock of the map.
     pub(super) fn all(&self) -> Vec<Arc<Connection>> {
         self.open.iter().filter_map(|entry| entry.upgrade()).collect()

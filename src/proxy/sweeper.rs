@@ -11,6 +11,7 @@ use super::Proxy;
 use super::connection::{Connection, Interrupt, Phase};
 use crate::clock::{millis, ticks};
 use crate::config::Timeouts;
+use crate::memory;
 use crate::policy::Reason;
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -29,11 +30,14 @@ const ABANDONED: Duration = Duration::from_secs(1);
 pub(super) async fn run(proxy: Arc<Proxy>) {
     let mut changes = proxy.control.changes();
     let (mut tidied, mut swept) = (ticks(), ticks());
+    // The most connections that there have been, halved at each release of what they held.
+    let mut peak = 0;
     loop {
         let has_changed = tokio::time::timeout(PERIOD, changes.changed()).await.is_ok();
         proxy.control.stay_awake();
-        let now = ticks();
-        let pause = (proxy.connections.count() / CONNECTIONS_PER_MS).min(LONGEST_PAUSE_MS);
+        let (now, open) = (ticks(), proxy.connections.count());
+        peak = peak.max(open);
+        let pause = (open / CONNECTIONS_PER_MS).min(LONGEST_PAUSE_MS);
         if has_changed || now >= swept + pause {
             swept = now;
             sweep(&proxy, now);
@@ -42,6 +46,12 @@ pub(super) async fn run(proxy: Arc<Proxy>) {
             tidied = now;
             proxy.flood.summarise(&proxy.log);
             proxy.pool.prune();
+            memory::release();
+            if open < peak / 2 {
+                peak /= 2;
+                proxy.connections.shrink();
+                memory::release_on_workers();
+            }
             proxy.denials.prune(&proxy.control.roster());
         }
     }

@@ -23,7 +23,7 @@ pub use ledger::{Ledger, append_linked};
 pub use opened::{Opened, SECRET};
 pub use origin::Origin;
 pub use peer::{Message, Peer};
-pub use proxy::{Proxy, Token};
+pub use proxy::{Proxy, Token, resident_kib};
 pub use serde_json::{Value, json};
 pub use site::{Run, Site};
 

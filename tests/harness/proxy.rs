@@ -192,3 +192,9 @@ impl Drop for Proxy {
         let _ = self.child.wait();
     }
 }
+
+/// A process's own memory, so without the program's text. It needs Linux.
+pub fn resident_kib(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}

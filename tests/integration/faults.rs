@@ -1,5 +1,5 @@
-//! Faults, each followed by the same check: the proxy serves again, and holds no more descriptors
-//! than before. `EGRET_FAULT_SCALE=10` makes each ten times as large.
+//! Faults, each followed by the same check: the proxy serves again, and its descriptors and its
+//! memory return to where they were. `EGRET_FAULT_SCALE=10` makes each ten times as large.
 
 use std::collections::HashSet;
 use std::fs;
@@ -7,10 +7,16 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use nix::sys::ptrace;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use rustix::net::sockopt::set_socket_linger;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit, setrlimit};
 
 use crate::harness::*;
+
+/// What stays once it has been used: the caches of DNS and the store, stacks, and buffers.
+const KEPT_KIB: u64 = 3 << 10;
+const KEPT_KIB_BY_WORKER: u64 = 1 << 10;
 
 fn scaled(count: usize) -> usize {
     count * std::env::var("EGRET_FAULT_SCALE").map_or(1, |scale| scale.parse().unwrap())
@@ -24,6 +30,7 @@ struct Trial {
     sound: Origin,
     b: Token,
     descriptors: usize,
+    memory: u64,
 }
 
 impl Trial {
@@ -40,10 +47,12 @@ impl Trial {
         let site =
             Site::new(merged(merged(merged(policy_for(&origin), agents), normal()), changes));
         let (a, b) = (site.token("--agent a"), site.token("--agent b"));
-        let mut trial = Self { proxy: serve(&site), origin, a, sound, b, descriptors: 0 };
+        let mut trial =
+            Self { proxy: serve(&site), origin, a, sound, b, descriptors: 0, memory: 0 };
         // This leaves a connection in the pool, as each later check may.
         trial.assert_serves();
-        trial.descriptors = trial.count_descriptors();
+        (trial.descriptors, trial.memory) =
+            (trial.count_descriptors(), resident_kib(trial.proxy.pid()));
         trial
     }
 
@@ -70,6 +79,11 @@ impl Trial {
         self.assert_serves();
         eventually("descriptors to be closed", || {
             (self.count_descriptors() <= self.descriptors).then_some(())
+        });
+        let workers = std::thread::available_parallelism().unwrap().get() as u64;
+        let allowed = self.memory + KEPT_KIB + workers * KEPT_KIB_BY_WORKER;
+        eventually("memory to be given back", || {
+            (resident_kib(self.proxy.pid()) <= allowed).then_some(())
         });
         let site = self.proxy.stop();
         site.egret("audit verify").succeeded();
@@ -139,6 +153,52 @@ fn a_disk_that_fills_up_within_a_record() {
         trial.proxy.await_verdict(&trial.b, "no.test:1", "403 domain_not_listed");
     }
     trial.end();
+}
+
+/// Holds one of the proxy's threads still, as a disk does that never answers.
+struct Stall(nix::unistd::Pid);
+
+impl Stall {
+    fn of(proxy: &Proxy, name: &str) -> Self {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", proxy.pid())).unwrap().flatten();
+        let is_it = |comm: String| comm.trim() == name;
+        let found =
+            threads.find(|own| fs::read_to_string(own.path().join("comm")).is_ok_and(is_it));
+        let id = found.unwrap().file_name().to_str().unwrap().parse().unwrap();
+        let thread = nix::unistd::Pid::from_raw(id);
+        ptrace::seize(thread, ptrace::Options::empty()).expect("this test must trace its child");
+        ptrace::interrupt(thread).unwrap();
+        waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
+        Self(thread)
+    }
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        let _ = ptrace::detach(self.0, None);
+    }
+}
+
+#[test]
+fn a_disk_that_stalls_refuses_requests_and_leaves_tunnels_flowing() {
+    let trial = Trial::begin(json!({ "audit": { "stallTimeout": "2s" } }));
+    let (mut client, mut origin) = trial.proxy.tunnel(&trial.a, &trial.origin);
+    let stall = Stall::of(&trial.proxy, "audit-write");
+    let mut held = trial.proxy.client();
+    held.send(trial.a.head("CONNECT", &trial.origin.target(), ""));
+    client.send("\0still");
+    origin.expect("\0still");
+    assert_eq!(held.head().verdict(), "503 audit_unavailable");
+    for _ in 0..scaled(100) {
+        assert_eq!(trial.proxy.connect(&trial.a, "new.test:443"), "503 audit_unavailable");
+    }
+    origin.send("again");
+    client.expect("again");
+    trial.origin.assert_untouched();
+    assert_eq!(trial.proxy.dns.asked(), [""; 0]);
+    drop((stall, held, client, origin));
+    let closes = trial.end().records(json!({ "outcome": "audit_unavailable" }));
+    assert_eq!(closes.len(), 1);
 }
 
 #[test]
@@ -248,17 +308,18 @@ fn clients_that_never_read() {
         peer.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {OFFERED}\r\n\r\n"));
         let _ = (0..OFFERED / block.len()).try_for_each(|_| peer.try_send(block));
     });
+    let count = scaled(10) + 50;
     let heads = [("CONNECT", trial.origin.target()), ("GET", trial.origin.url("/"))];
     let ask = |(method, target): &(&str, String)| {
         let mut client = trial.proxy.client();
         client.send(trial.a.head(method, target, "") + "GET / HTTP/1.0\r\n\r\n");
         client
     };
-    let _clients: Vec<_> = heads.iter().cycle().take(scaled(10)).map(ask).collect();
+    let _clients: Vec<_> = heads.iter().cycle().take(count).map(ask).collect();
     trial.assert_serves();
     let closes = || trial.proxy.json_lines("audit list --agent a");
     eventually("all to end", || {
-        (closes().iter().filter(|entry| entry["outcome"].is_string()).count() == scaled(10))
+        (closes().iter().filter(|entry| entry["outcome"].is_string()).count() == count)
             .then_some(())
     });
     for close in closes() {

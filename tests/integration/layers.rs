@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each may use only those before it.
-const ORDER: &str = "testing text clock digest descriptors interfaces signals files pki wire policy \
+const ORDER: &str = "testing text clock digest descriptors memory interfaces signals files pki wire policy \
     store config state limits tls secrets audit identity upstream control proxy operator launch \
     console embedded fuzzing cli lib main";
 

@@ -27,6 +27,7 @@ use super::verify::{Finding, Inspector};
 use super::writer::largest_segment;
 use crate::config::{AuditSettings, Retention};
 use crate::files::new_private_file;
+use crate::memory;
 use crate::state::StatePaths;
 use crate::store::Store;
 use crate::text::{notice, printable};
@@ -89,6 +90,7 @@ pub(crate) fn keep_up(
                 }
                 Err(error) => notice(format_args!("error: cannot apply audit.retain: {error:#}")),
             }
+            memory::release();
         }
     })?;
     Ok(Some(handle))
