@@ -26,7 +26,6 @@ x-proxy: &proxy
   stop_grace_period: 15s
   ulimits:
     nofile: { soft: 16384, hard: 16384 }
-  # With the address given, a slip in the policy file does not mark a working proxy unhealthy.
   healthcheck:
     test: [CMD, egret, health, "127.0.0.1:9128"]
     interval: 2s

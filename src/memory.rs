@@ -30,3 +30,10 @@ pub(crate) fn release_on_workers() {
         });
     }
 }
+
+/// The command's allocator forbids huge pages to its process, as they cannot be given back in part.
+/// A launched agent would inherit that.
+pub(crate) fn allow_huge_pages() {
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(false);
+}

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -11,6 +12,7 @@ use crate::files::create_private_folder;
 use crate::store::{Location, Store};
 
 const IN_USE: &str = "in-use.json";
+const ADMIN: &str = "admin-address";
 
 #[derive(Clone, Debug)]
 pub(crate) struct StatePaths {
@@ -54,6 +56,15 @@ impl StatePaths {
         let (store, audit) =
             serde_json::from_slice(&fs::read(self.folder.join(IN_USE)).ok()?).ok()?;
         Some(Self { store, audit, ..self.clone() })
+    }
+
+    pub(crate) fn mark_admin(&self, address: SocketAddr) {
+        let _ = fs::write(self.folder.join(ADMIN), address.to_string());
+    }
+
+    /// The admin listener that a proxy last opened on this state folder.
+    pub(crate) fn marked_admin(&self) -> Option<SocketAddr> {
+        fs::read_to_string(self.folder.join(ADMIN)).ok()?.parse().ok()
     }
 
     /// Opens the store, and makes it first if there is none.

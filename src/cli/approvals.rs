@@ -48,7 +48,12 @@ impl Command {
                 let Question { agent, host, port, .. } = &approved.approval.question;
                 let extent = match &approved.grant {
                     Some(grant) => {
-                        format!("is granted {} until {}", grant.rule, time(grant.expires))
+                        format!(
+                            "is granted {} until {}, as {}",
+                            grant.rule,
+                            time(grant.expires),
+                            grant.id
+                        )
                     }
                     None => format!("may reach {host}:{port} once"),
                 };

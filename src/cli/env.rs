@@ -10,7 +10,7 @@ use super::output::{self, time};
 use super::token::{Create, Issued};
 use super::{Context, Outcome, SUCCESS};
 use crate::config::{AgentPort, Policy, ProxyUrl, RosterSpelling, parse_duration, parse_tool};
-use crate::identity::reachable;
+use crate::interfaces::reachable;
 use crate::launch::{chromium_flags, proxy_variables};
 use crate::policy::{Host, Target, Tool};
 use crate::text::notice;

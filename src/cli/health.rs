@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Context, DENIED, Outcome, SUCCESS};
 use crate::config::parse_listen_address;
-use crate::identity::reachable;
+use crate::interfaces::reachable;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_ANSWER: u64 = 4096;
@@ -24,17 +24,23 @@ pub(super) struct Health {
 
 impl Health {
     pub(super) fn run(self, context: &Context) -> Outcome {
-        let admin = match self.admin {
-            Some(address) => address,
-            None => context.policy()?.settings.admin.filter(|admin| admin.port() != 0).context(
-                "there is no listener to ask: set proxy.admin to one like \"127.0.0.1:9128\"",
-            )?,
-        };
-        let admin = reachable(admin);
+        let admin = reachable(self.admin.map_or_else(|| find_admin(context), Ok)?);
         let state = ask(admin).unwrap_or_else(|error| format!("no answer from {admin}: {error}"));
         let is_ready = state == "ready";
         context.result(&json!({ "ready": is_ready, "state": state }), &state)?;
         if is_ready { SUCCESS } else { Ok(DENIED.into()) }
+    }
+}
+
+/// A proxy goes on serving after a slip in its policy, so that must not make it look unhealthy.
+fn find_admin(context: &Context) -> anyhow::Result<SocketAddr> {
+    let marked = context.paths(None).marked_admin();
+    match context.policy().map(|policy| policy.settings.admin) {
+        Ok(Some(admin)) if admin.port() != 0 => Ok(admin),
+        Ok(admin) => admin
+            .and(marked)
+            .context("there is no listener to ask: set proxy.admin to one like \"127.0.0.1:9128\""),
+        Err(error) => Ok(marked.ok_or(error)?),
     }
 }
 

@@ -49,7 +49,9 @@ impl<'a> Document<'a> {
             Err(error) => {
                 let offset = error.range().start;
                 let rest = text.get(offset..).unwrap_or_default();
-                let message = match rest.trim_start().chars().next() {
+                // The parser points at an unquoted key, and not at what spoils it.
+                let after_word = rest.trim_start_matches(char::is_alphanumeric);
+                let message = match after_word.trim_start().chars().next() {
                     Some(mark @ ('“' | '”' | '‘' | '’' | '，' | '：' | '｛' | '｝')) => {
                         format!("{mark:?} is typographic punctuation: use the ASCII form")
                     }

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::caller::{Caller, Key};
+use super::known::KnownSecret;
 use super::roster::Roster;
-use super::secret::KnownSecret;
 use crate::config::Policy;
 use crate::limits::Accounts;
 use crate::policy::{Access, Floor, Listeners, Rights, RuleSet};

@@ -3,12 +3,12 @@
 mod caller;
 mod enrol;
 mod header;
+mod known;
 mod roster;
 mod secret;
 
 pub(crate) use caller::{Caller, Key};
 pub(crate) use enrol::{Inputs, Standing};
+pub(crate) use known::{AbsentFile, KnownSecret, read_credentials};
 pub(crate) use roster::{Arrival, Doorway, OwnPort, Roster, Secured, Stranger};
-pub(crate) use secret::{
-    AbsentFile, KnownSecret, Secret, holds_token, reachable, read_credentials,
-};
+pub(crate) use secret::{Secret, holds_token};

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use crate::policy::{Host, Pattern, Rule, Target};
 use crate::proxy::Entrance;
+use crate::text::notice;
 
 /// It lies above the ports that Linux hands out, so no server of the jail's meets it by chance.
 pub(super) const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 63128);
@@ -45,5 +46,11 @@ pub(super) fn for_rules<'a>(
     let always = [(PROXY, Entrance::Proxy), by_name(80), by_name(443)];
     named.extend(ports.iter().copied().map(by_name));
     named.retain(|address, _| always.iter().all(|(taken, _)| taken != address));
+    if let Some(first) = named.keys().nth(MAX_PORTS) {
+        notice(format_args!(
+            "warning: a jail listens on {MAX_PORTS} of the policy's ports: from {} on, a program must use the proxy variables",
+            first.port()
+        ));
+    }
     always.into_iter().chain(named.into_iter().take(MAX_PORTS)).collect()
 }

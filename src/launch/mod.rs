@@ -9,6 +9,7 @@ mod browser;
 mod entrances;
 mod environment;
 mod exit;
+mod files;
 mod gateway;
 #[cfg_attr(not(target_os = "linux"), path = "no_jail.rs")]
 pub(crate) mod jail;
@@ -23,9 +24,10 @@ mod unjailed;
 pub(crate) use browser::chromium_flags;
 pub(crate) use environment::{Environment, proxy_variables};
 pub(crate) use exit::Exit;
+pub(crate) use files::Files;
 pub(crate) use gateway::{Gateway, Own};
 pub(crate) use notices::Notices;
-pub(crate) use plan::{Confinement, Files, Order, Plan};
+pub(crate) use plan::{Confinement, Order, Plan};
 pub(crate) use program::is_same_program;
 pub(crate) use remote::Remote;
 pub(crate) use trust::Trust;
@@ -36,7 +38,6 @@ pub(crate) async fn launch(
     gateway: Gateway,
     notices: Notices,
 ) -> anyhow::Result<Exit> {
-    crate::signals::hear_of_children()?;
     match plan.confinement {
         Confinement::Jail => jail::launch(plan, gateway, notices).await,
         Confinement::None | Confinement::Waived => unjailed::launch(plan, gateway, notices).await,

@@ -9,11 +9,9 @@ use serde::Serialize;
 
 use super::program::{is_same_program, locate};
 use super::trail::{Trail, is_below};
-use super::{Remote, Trust};
-use crate::config::{CredentialSource, Locations, Policy, TlsSettings};
-use crate::files::{Sources, Stash};
+use super::{Files, Remote, Trust};
+use crate::config::Policy;
 use crate::policy::{Access, Level, Rights, Tool};
-use crate::state::StatePaths;
 use crate::text::notice;
 
 /// What a child finds where a secret would be, so that a program which wants one starts.
@@ -42,18 +40,6 @@ pub(crate) enum Confinement {
     Waived,
 }
 
-/// Egret's own files, which a jailed process must leave alone.
-#[derive(Clone)]
-pub(crate) struct Files {
-    pub policy: PathBuf,
-    /// The deployment files, which need not exist.
-    pub floors: Vec<PathBuf>,
-    /// The policy and all that it is made from.
-    pub read_only: Vec<PathBuf>,
-    pub secret: Vec<PathBuf>,
-    pub store: Option<PathBuf>,
-}
-
 pub(crate) struct Plan {
     pub command: Vec<OsString>,
     /// `None` if there is no such program.
@@ -74,51 +60,6 @@ pub(crate) struct Check {
     pub check: &'static str,
     pub passed: bool,
     pub detail: String,
-}
-
-impl Files {
-    pub(crate) fn new(
-        locations: &Locations,
-        sources: &Sources,
-        paths: &StatePaths,
-        policy: Option<&Policy>,
-    ) -> Self {
-        let floors = locations.floors().to_vec();
-        let credentials = policy.into_iter().flat_map(Policy::credential_sources);
-        let stashes = credentials.filter_map(CredentialSource::stash).chain(paths.store.source());
-        let with_password =
-            policy.is_some_and(Policy::holds_password).then_some(&*locations.policy);
-        let credentials = stashes.filter_map(Stash::file).chain(with_password).map(Path::to_owned);
-        let keys = policy.into_iter().flat_map(|policy| {
-            let TlsSettings { dir, supplied } = policy.settings.tls.clone();
-            let listeners = policy.settings.listener.iter().map(|listener| listener.key.clone());
-            dir.into_iter().chain(supplied.map(|[_, key]| key)).chain(listeners)
-        });
-        let own = [paths.folder.clone(), paths.audit.clone()];
-        let secret: Vec<_> = own.into_iter().chain(credentials).chain(keys).collect();
-        let certificate =
-            policy.and_then(|policy| Some(&*policy.settings.tls.supplied.as_ref()?[0]));
-        let read_only = sources.paths().chain(certificate);
-        let read_only =
-            read_only.filter(|path| floors.iter().chain(&secret).all(|other| other != path));
-        Self {
-            policy: locations.policy.clone(),
-            read_only: read_only.map(Path::to_owned).chain(paths.store.root_file()).collect(),
-            floors,
-            secret,
-            store: paths.store.file().map(Path::to_owned),
-        }
-    }
-
-    /// Leaves out what is not on this machine, or not in this user's sight.
-    pub(crate) fn forget_missing(&mut self) {
-        self.read_only.retain(|path| path.exists());
-        self.secret.retain(|path| path.exists());
-        self.store = self.store.take().filter(|store| store.exists());
-        if self.read_only.is_empty() {
-            self.floors.retain(|path| path.exists());
-        }
-    }
 }
 
 impl Plan {
@@ -274,6 +215,10 @@ fn folders(access: Option<&Access>, here: &Path) -> anyhow::Result<(PathBuf, Vec
 
     let is_normal = access.sandbox.value < Level::Strict;
     let may_write = access.has_tool(Tool::Filesystem) || is_normal && access.has_tool(Tool::Exec);
+    let is_jailed = access.sandbox.value > Level::None;
+    if is_jailed && !may_write && access.writable.items().next().is_some() {
+        notice("warning: filesystem.writable has no effect: add \"filesystem\" to tools.allowed");
+    }
     let listed = named
         .or(is_normal.then_some(here))
         .into_iter()

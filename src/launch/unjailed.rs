@@ -43,6 +43,8 @@ pub(super) async fn launch(
 async fn run(plan: &Plan, open: &Open, url: &str, flags: &[String]) -> anyhow::Result<Exit> {
     open.clear(plan).await?;
     let mut signals = Relayed::listen(Relayed::ENDING)?;
+    crate::signals::hear_of_children()?;
+    crate::memory::allow_huge_pages();
     let program = plan.program()?;
     let mut command = Command::new(program);
     #[cfg(unix)]

@@ -144,8 +144,12 @@ impl Access {
     /// Where `tool` may go, or `None` if it is not enabled or not a network tool.
     /// An unset list means any name that the level permits.
     pub(crate) fn domains(&self, tool: Tool) -> Option<&List<RuleSet>> {
+        self.list_of(tool).filter(|_| self.has_tool(tool))
+    }
+
+    /// The same, were it enabled.
+    pub(super) fn list_of(&self, tool: Tool) -> Option<&List<RuleSet>> {
         match tool {
-            _ if !self.has_tool(tool) => None,
             Tool::Web => Some(&self.web),
             Tool::Browser => Some(&self.browser),
             Tool::Exec => Some(&self.exec).filter(|list| list.is_set()),

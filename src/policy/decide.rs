@@ -17,7 +17,7 @@ use super::target::{Host, Target};
 use super::verdict::{Denial, Ground, Pass, Reason, Verdict};
 
 /// The name under which the proxy itself answers agents, on port 80.
-const ENDPOINT: &str = "egret.internal";
+pub(crate) const ENDPOINT: &str = "egret.internal";
 
 /// Whether a person has approved a name for this one exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +110,19 @@ impl Rights {
             self.tool.is_none_or(|bound| bound == tool) && self.access.domains(tool).is_some()
         };
         Tool::VARIANTS.iter().copied().filter(usable)
+    }
+
+    /// A tool whose list was given `target` for this very agent, and that nobody enabled. One that a
+    /// higher layer took away does not count.
+    pub(crate) fn idle_tool_for(&self, target: &Target) -> Option<Tool> {
+        let was_given = |(layer, set): &(Layer, Arc<RuleSet>)| {
+            *layer >= self.access.tools.layer().max(Layer::Agent) && set.find(target).is_some()
+        };
+        Tool::VARIANTS.iter().copied().find(|&tool| {
+            self.tool.is_none_or(|bound| bound == tool)
+                && !self.access.has_tool(tool)
+                && self.access.list_of(tool).is_some_and(|list| list.parts.iter().any(was_given))
+        })
     }
 
     fn tool_lists(&self) -> impl Iterator<Item = &List<RuleSet>> {

@@ -24,8 +24,8 @@ mod verdict;
 
 pub(crate) use access::Access;
 pub(crate) use block::{Block, Floor, Level, Limits, ListEdit, Mode, Tool};
-pub(crate) use decide::Consent;
 pub use decide::Rights;
+pub(crate) use decide::{Consent, ENDPOINT};
 pub(crate) use guard::Permit;
 pub(crate) use layered::{Layer, List, Setting};
 pub(crate) use listeners::Listeners;

@@ -64,7 +64,7 @@ pub(super) async fn forward(
     // Passed on, it would tell the client that its own token is wrong.
     if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
         let parents = link.answering_parent().map(|parent| Failure::ParentLogin.blamed_on(parent));
-        return Err(exchange.fail(parents.unwrap_or(Failure::Garbled)));
+        return Err(exchange.fail(parents.unwrap_or(Failure::Challenge)));
     }
     let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if !headers::has_plain_framing(response.headers())

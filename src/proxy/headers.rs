@@ -62,8 +62,10 @@ impl Pseudonym {
 
 /// The entries of `Via`, each with a comma after it. A tunnel keeps them, so they are bounded.
 pub(super) fn hops(headers: &HeaderMap) -> Option<Arc<str>> {
-    let entries = list(headers, header::VIA).filter(|entry| entry.len() <= MAX_HOP).take(MAX_HOPS);
-    let hops: String = entries.flat_map(|entry| [entry, ", "]).collect();
+    let entries: Vec<_> =
+        list(headers, header::VIA).filter(|entry| entry.len() <= MAX_HOP).collect();
+    let newest = &entries[entries.len().saturating_sub(MAX_HOPS)..];
+    let hops: String = newest.iter().flat_map(|entry| [entry, ", "]).collect();
     (!hops.is_empty()).then(|| hops.into())
 }
 
@@ -198,13 +200,11 @@ fn mend_length(head: &mut response::Parts) {
 
 /// Takes out of a head, or out of trailers, what must go no further.
 pub(super) fn clean(fields: &mut HeaderMap, direction: Direction) {
-    // An origin must not be able to pass for the proxy, whose advice a model may act on.
+    // Programs go by these to tell the proxy's own refusals and advice from an origin's words.
     let is_forged = |name: &HeaderName| match name.as_str() {
         "proxy-status" => list(fields, name.clone()).any(|member| {
-            member
-                .trim_start_matches('"')
-                .get(..5)
-                .is_some_and(|own| own.eq_ignore_ascii_case("egret"))
+            let proxy = member.split(';').next().unwrap_or(member);
+            proxy.trim_matches(['"', ' ']).eq_ignore_ascii_case("egret")
         }),
         other => other.starts_with("egret-"),
     };

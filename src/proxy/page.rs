@@ -66,7 +66,7 @@ impl Page {
     pub(super) fn response(&self) -> Response<Bytes> {
         let Explanation { status, code, proxy_error, remedy, .. } = &self.explanation;
         let headline = self.headline();
-        let (content_type, body) = self.body(&headline);
+        let (content_type, body) = self.body();
         // For printable ASCII, Rust's quoting is that of a structured field.
         let proxy_status = format!("egret; error={proxy_error}; details={remedy:?}");
         let challenge = *status == StatusCode::PROXY_AUTHENTICATION_REQUIRED;
@@ -121,16 +121,20 @@ impl Page {
         }
     }
 
+    /// The headline as a sentence, with the detail if there is one.
+    pub(super) fn error(&self) -> String {
+        match self.explanation.detail {
+            Some(detail) => format!("{}: {detail}.", self.headline()),
+            None => format!("{}.", self.headline()),
+        }
+    }
+
     fn retry_after(&self) -> Option<u64> {
         self.explanation.retry_after.map(|wait| wait.as_millis().div_ceil(1000).max(1) as u64)
     }
 
-    fn body(&self, headline: &str) -> (&'static str, String) {
-        let Explanation { status, code, detail, remedy, .. } = &self.explanation;
-        let error = match detail {
-            Some(detail) => format!("{headline}: {detail}."),
-            None => format!("{headline}."),
-        };
+    fn body(&self) -> (&'static str, String) {
+        let (Explanation { status, code, remedy, .. }, error) = (&self.explanation, self.error());
         let is_limited = *status == StatusCode::TOO_MANY_REQUESTS;
         let retry = match self.retry_after() {
             Some(seconds) => format!("Retrying will not help for {seconds} seconds."),

@@ -79,7 +79,7 @@ impl<'a> Entry<'a> {
         let page = self.caller.map(|caller| (caller, self.page(refusal)));
         let quiet = page.as_ref().is_some_and(|(_, page)| page.explanation.quiet);
         if let Some((caller, page)) = page.filter(|_| !quiet) {
-            proxy.tell(|| format!("{}. {}", page.headline(), page.explanation.remedy));
+            proxy.tell(|| format!("{} {}", page.error(), page.explanation.remedy));
             proxy.denials.add(caller, self.subject, page.explanation);
         }
         self.append(Decision {

@@ -170,7 +170,7 @@ impl Refusal {
             Reason::CaUnavailable => (
                 BROKEN,
                 "its TLS must be opened, and the certificate authority cannot be used",
-                "The operator can look into that with `egret ca show`.",
+                "The operator can see it with `egret ca show`, and replace it with `egret ca rotate`.",
             ),
             Reason::SecretUnavailable => {
                 (BROKEN, "a secret for this host cannot be read", "The operator must restore it.")
@@ -197,6 +197,11 @@ impl Refusal {
 
 /// The very rule that would lift `denial`, where one would.
 fn exact_remedy(denial: &Denial, rights: &Rights, target: &Target) -> Option<String> {
+    if let Some(tool) =
+        rights.idle_tool_for(target).filter(|_| denial.reason == Reason::ToolNotAllowed)
+    {
+        return Some(format!("The operator could add \"{tool}\" to this agent's tools.allowed."));
+    }
     let port = target.port();
     let needs_port = denial.reason == Reason::PortNotAllowed || !rights.access.allows_port(port);
     let rule = Rule::naming(target.host(), needs_port.then_some(port));
@@ -230,6 +235,9 @@ impl Failure {
         let remedy = match self {
             Self::CertificateIssuer => "The operator could add the issuer to proxy.upstreamCaFile.",
             Self::Unmaskable => "The operator could leave this host out of the secret's domains.",
+            Self::Challenge => {
+                "If it is a proxy that must be used, the operator could set proxy.upstream."
+            }
             Self::NoSocket => "The operator could raise its limit on open files.",
             Self::ParentRefused => "Whoever runs that proxy could allow it.",
             Self::ParentTls => "The operator could add its issuer to proxy.upstreamCaFile.",
@@ -277,7 +285,7 @@ impl Failure {
             | Self::ParentTls => (UpstreamTlsError, "tls_certificate_error"),
             Self::Tls => (UpstreamTlsError, "tls_protocol_error"),
             Self::Closed => (UpstreamError, "connection_terminated"),
-            Self::Garbled => (UpstreamError, "http_protocol_error"),
+            Self::Garbled | Self::Challenge => (UpstreamError, "http_protocol_error"),
             Self::Unmaskable => (UpstreamError, "http_response_content_coding"),
             Self::Silence => (Timeout, "http_response_timeout"),
         }

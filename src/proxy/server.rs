@@ -158,9 +158,12 @@ impl Server {
         let mut background = JoinSet::new();
         background.spawn(sweeper::run(Arc::clone(&proxy)));
         if let Some(door) = doors.admin {
+            paths.mark_admin(door.address);
             background.spawn(admin::serve(door, Arc::clone(&proxy)));
         }
-        let _retention = retention::keep_up(&paths, &settings.audit)?;
+        let control = Arc::clone(&proxy.control);
+        let _retention =
+            retention::keep_up(&paths, &settings.audit, move || control.is_store_down())?;
         let mut server = Self {
             proxy,
             reloader,

@@ -28,6 +28,8 @@ pub(crate) enum Failure {
     Closed,
     #[strum(serialize = "its answer is not valid HTTP")]
     Garbled,
+    #[strum(serialize = "it answered 407, as only a proxy may")]
+    Challenge,
     #[strum(
         serialize = "its answer is compressed or partial, so a secret in it could not be masked"
     )]

@@ -31,9 +31,12 @@ fn metrics_count_decisions_and_name_no_host() {
 fn health_says_whether_a_proxy_is_ready_with_no_need_of_the_policy() {
     let (proxy, origin, a) = start(json!({ "proxy": { "admin": "127.0.0.1:0" } }));
     let admin = proxy.address_after("metrics at ");
-    proxy.egret("health").failed(2, "set proxy.admin");
-    proxy.write_policy(merged(proxy.policy(), json!({ "proxy": { "admin": admin } })));
-    assert_eq!(proxy.egret("health").succeeded().stdout, "ready\n");
+    Site::new(json!({})).egret("health").failed(2, "set proxy.admin");
+    let named = merged(proxy.policy(), json!({ "proxy": { "admin": admin } }));
+    for policy in [proxy.policy().to_string(), "{ slip".to_owned(), named.to_string()] {
+        proxy.write("egret.json5", policy);
+        assert_eq!(proxy.egret("health").succeeded().stdout, "ready\n");
+    }
 
     let elsewhere = Site::empty();
     let unready =

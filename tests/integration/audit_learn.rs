@@ -296,3 +296,17 @@ fn replay_shows_a_stray_host_that_a_looser_level_would_not_look_at() {
         ["eighty.test allow", "no.test allow"]
     );
 }
+
+#[test]
+fn a_tool_that_was_never_enabled_and_a_request_rule_are_named_and_get_no_rule() {
+    let list = json!({ "tools": { "web": { "allowedDomains": ["own.test"] } } });
+    let site = refused(json!({ "agents": { "a": list } }), &["own.test"]);
+    Ledger::new(&site, "bb").deny("a", "ruled.test", json!({ "reason": "request_not_allowed" }));
+    let suggestion = site.json("audit suggest --agent a");
+    assert_eq!(suggestion["policy"], json!({}));
+    assert_says(suggestion["leftOut"][0]["why"].as_str().unwrap(), "not in tools.allowed");
+    assert_says(suggestion["leftOut"][1]["why"].as_str().unwrap(), "a request rule");
+    let advice = |target| site.egret(&format!("check --agent a {target}")).stdout;
+    assert_says(&advice("own.test"), "add \"web\" to this agent's tools.allowed");
+    assert_says(&advice("other.test"), "network.serviceDomains");
+}

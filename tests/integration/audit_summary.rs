@@ -102,3 +102,15 @@ fn an_exchange_counts_whole_in_the_period_of_its_decision() {
     assert_eq!(site.json("audit summary --until 1h")["agents"][0]["bytesUp"], 7);
     assert_eq!(site.json("audit summary --since 1h")["agents"], json!([]));
 }
+
+#[test]
+fn the_proxys_own_endpoint_is_no_meeting_place() {
+    let site = Site::new(json!({}));
+    let mut log = Ledger::new(&site, "aa");
+    for agent in ["a", "b"] {
+        log.allow(agent, "egret.internal", 1);
+        log.allow(agent, "api.test", 1);
+    }
+    drop(log);
+    assert_eq!(pluck(&site.json("audit summary")["sharedHosts"], "host"), json!(["api.test"]));
+}

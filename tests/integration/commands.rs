@@ -52,6 +52,15 @@ fn a_bad_policy_gives_every_error_with_its_place_and_nothing_starts() {
 }
 
 #[test]
+fn typographic_punctuation_is_named_after_any_kind_of_key() {
+    let site = Site::empty();
+    for text in ["{agents：{}}", "{'agents'：{}}", "{agents: {a：{}}}"] {
+        site.write("egret.json5", text);
+        site.egret("config validate").failed(2, "'：' is typographic punctuation");
+    }
+}
+
+#[test]
 fn agent_info_shows_what_was_overridden_replaced_and_raised() {
     let site = Site::new(json!({
         "tools": { "web": { "allowedDomains": ["global.test"] } },

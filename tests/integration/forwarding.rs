@@ -63,11 +63,11 @@ fn hop_by_hop_fields_stop_here_both_ways() {
 #[test]
 fn a_wish_for_trailers_a_demand_for_websocket_and_another_proxys_status_are_passed_on() {
     let (proxy, origin, a) = start(json!({}));
-    let response = "HTTP/1.1 426 Upgrade\r\nUpgrade: h2c, websocket\r\nProxy-Status: cdn\r\nContent-Length: 0\r\n\r\n";
+    let response = "HTTP/1.1 426 Upgrade\r\nUpgrade: h2c, websocket\r\nProxy-Status: egretry\r\nContent-Length: 0\r\n\r\n";
     let request = a.head("GET", &origin.url("/"), "TE: gzip, trailers\r\n");
     let (seen, answer) = pass(&proxy, &origin, request, response);
     assert_eq!([seen.all("te"), seen.all("connection")], [["trailers"], ["TE"]]);
-    assert_eq!([answer.all("upgrade"), answer.all("proxy-status")], [["websocket"], ["cdn"]]);
+    assert_eq!([answer.all("upgrade"), answer.all("proxy-status")], [["websocket"], ["egretry"]]);
 }
 
 #[test]

@@ -44,9 +44,9 @@ fn a_connect_keeps_its_via_so_that_a_loop_through_several_proxies_shows() {
     let (proxy, origin, token, parent) = chained(json!({}));
     let connect = |via: &str| token.head("CONNECT", &origin.target(), &format!("Via: {via}\r\n"));
     let mut client = proxy.client();
-    client.send(connect("1.1 first, 1.1 second"));
+    client.send(connect(&format!("{}1.1 newest", "1.1 old, ".repeat(20))));
     let via = parent.accept().head().all("via").concat();
-    assert!(via.starts_with("1.1 first, 1.1 second, 1.1 egret-"), "{via}");
+    assert!(via.starts_with(&format!("{}1.1 newest, 1.1 egret-", "1.1 old, ".repeat(15))), "{via}");
     assert_eq!(proxy.ask(connect(&via)).verdict(), "403 proxy_loop");
 }
 

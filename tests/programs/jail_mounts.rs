@@ -46,7 +46,9 @@ fn files_in_etc_that_the_host_replaces_are_covered_again() {
                  (umask 077; echo secret > etc/new); mv etc/new etc/private";
     let seen = change_under_a_jail(
         &format!("mkdir etc; {write}; mount --bind etc /etc"),
-        write,
+        &format!(
+            "perl -e 'for (1..3000) {{ open F, \">etc/new\"; rename \"etc/new\", \"etc/resolv.conf\" }}'; {write}"
+        ),
         "until ! test -r /etc/private && grep -q 127.0.0.1 /etc/resolv.conf; do sleep 0.05; done; \
          test -w /etc/resolv.conf || cat /etc/resolv.conf",
     );

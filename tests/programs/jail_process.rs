@@ -37,6 +37,26 @@ fn the_status_passes_through_under_a_parent_that_ignores_its_children() {
         let line = format!("env --ignore-signal=CHLD egret run --agent a {flag} -- sh -c 'exit 7'");
         assert_eq!(runner.sh(&line).code, 7, "{flag}");
     }
+    assert_says(&runner.sh("env --ignore-signal=CHLD egret doctor").stdout, "closes");
+}
+
+#[test]
+fn the_command_may_have_huge_pages() {
+    let (runner, probe) = (Runner::new(json!({})), "grep THP_enabled /proc/self/status");
+    for flag in ["", "--no-jail"] {
+        let inside = runner.sh(&format!("egret run --agent a {flag} -- {probe}")).succeeded();
+        assert_eq!(inside.stdout, runner.sh(probe).stdout, "{flag}");
+    }
+}
+
+#[test]
+fn settings_that_a_jail_cannot_honour_draw_a_warning() {
+    let ports: Vec<_> = (20_000..20_070).collect();
+    let block =
+        json!({ "filesystem": { "writable": ["."] }, "network": { "allowedPorts": ports } });
+    let said = Runner::new(tools(block)).run("true").succeeded().stderr;
+    assert_says(&said, "filesystem.writable has no effect");
+    assert_says(&said, "a jail listens on 64 of the policy's ports");
 }
 
 #[test]

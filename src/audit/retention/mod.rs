@@ -71,10 +71,12 @@ pub(crate) fn hold_off(folder: &Path) -> Option<File> {
     File::open(folder.join(LOCK_FILE)).ok().filter(|lock| lock.lock_shared().is_ok())
 }
 
-/// Makes passes in the background until the result is dropped.
+/// Makes passes in the background until the result is dropped. What is removed depends on the store,
+/// so none is made while that is down.
 pub(crate) fn keep_up(
     paths: &StatePaths,
     settings: &AuditSettings,
+    is_store_down: impl Fn() -> bool + Send + 'static,
 ) -> io::Result<Option<mpsc::Sender<()>>> {
     let Some(retention) = settings.retain else { return Ok(None) };
     let (paths, settings, (handle, dropped)) = (paths.clone(), settings.clone(), mpsc::channel());
@@ -82,6 +84,9 @@ pub(crate) fn keep_up(
     thread::Builder::new().name("audit-retain".into()).spawn(move || {
         let mut warned = Vec::new();
         while dropped.recv_timeout(interval) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if is_store_down() {
+                continue;
+            }
             match thin_out(&paths, &settings, retention, Effect::Apply) {
                 Ok(thinned) => {
                     let warnings = thinned.warnings();

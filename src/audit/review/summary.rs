@@ -13,6 +13,7 @@ use super::tally::{Counts, Route, Tally, busiest_hosts};
 use super::unused::{UnusedRule, unused_rules};
 use crate::audit::read::{Entry, Field, Filter, Reader, Record, Sources};
 use crate::config::Policy;
+use crate::policy::ENDPOINT;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -90,7 +91,8 @@ impl Summary {
         }
         let mut new_hosts: Vec<_> = new_hosts.into_values().collect();
         new_hosts.sort_by_key(|host| Reverse(host.first));
-        let reached = by_host(tally.routes.iter().filter(|route| route.was_reached()));
+        let mut reached = by_host(tally.routes.iter().filter(|route| route.was_reached()));
+        reached.remove(ENDPOINT);
         let mut shared_hosts: Vec<_> =
             reached.into_values().filter(|h| h.agents.len() > 1).collect();
         shared_hosts.sort_by_key(|host| Reverse((host.agents.len(), host.counts.requests)));

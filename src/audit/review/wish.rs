@@ -9,11 +9,11 @@ use super::recorded::root_credential;
 use crate::audit::read::{Field, Record};
 use crate::config::Policy;
 use crate::policy::{
-    Access, Ground, Host, Layer, List, Reason, Rights, Rule, RuleSet, Target, Tool,
+    Access, ENDPOINT, Ground, Host, Layer, List, Reason, Rights, Rule, RuleSet, Target, Tool,
 };
 
 /// The reasons of the decisions that a rule might change.
-const LEARNED_FROM: [&str; 8] = [
+const LEARNED_FROM: [&str; 9] = [
     "domain_not_listed",
     "reported",
     "ip_literal",
@@ -22,6 +22,7 @@ const LEARNED_FROM: [&str; 8] = [
     "domain_denied",
     "private_address",
     "metadata_address",
+    "request_not_allowed",
 ];
 
 const OWN_TOOLS: &str = "a token's own --tools refused it, or a session that is gone";
@@ -66,6 +67,9 @@ impl<'a> Wish<'a> {
         let objection = match reason {
             _ if decision.is(Field::Layer, "delegated") => {
                 Some("a sub-agent's own list refused it")
+            }
+            "request_not_allowed" => {
+                Some("a request rule refused it: `egret audit list` shows the method and path")
             }
             // With no addresses to judge again, the guard is taken to stand.
             "private_address" | "metadata_address" if decision.get(Field::Addresses).is_none() => {
@@ -128,6 +132,9 @@ impl<'a> Wish<'a> {
                 let why = "its tool has no list to add to: see network.allowedPorts and the level";
                 return Placement::Withheld(why);
             }
+            None if rights.idle_tool_for(target).is_some() => {
+                return Placement::Withheld("it is listed for a tool that is not in tools.allowed");
+            }
             None if self.tool.is_some() => {
                 return Placement::Withheld("the credential is bound to a tool that has no list");
             }
@@ -152,7 +159,7 @@ fn bar_to_listing(rights: &Rights, target: &Target, addresses: &[IpAddr]) -> Opt
     match listed.decide(target, addresses).0.map_err(|denial| denial.reason) {
         Err(Reason::DomainDenied) => Some("it, or an address of it, is in deniedDomains"),
         Err(Reason::ProxyLoop) => Some("it is one of the proxy's own listeners"),
-        _ if target.host().is_named("egret.internal") => Some("it answers on port 80 alone"),
+        _ if target.host().is_named(ENDPOINT) => Some("it answers on port 80 alone"),
         // A rule that named a local host would also excuse it from the address guard.
         judged => (judged.is_err() || target.host().is_local()).then_some(GUARDED),
     }

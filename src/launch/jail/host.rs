@@ -37,6 +37,7 @@ pub(super) struct Jail {
 impl Jail {
     pub(super) fn begin(plan: &Plan, listeners: Vec<SocketAddrV4>) -> anyhow::Result<Self> {
         let bubblewrap = find_bubblewrap(plan).context(NO_JAIL)?.into();
+        crate::signals::hear_of_children()?;
         let (channel, far) = Channel::pair()?;
         let mut warden = Command::new("/proc/self/exe");
         warden.args([STAGE_COMMAND, "warden"]).env_clear().stdin(far);

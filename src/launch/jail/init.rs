@@ -55,6 +55,7 @@ fn supervise(host: &Channel) -> anyhow::Result<()> {
         <[_; 2]>::try_from(descriptors).ok().context("the host sent no streams")?;
     let mut watched = job_signals();
     watched.thread_unblock()?;
+    crate::memory::allow_huge_pages();
     let mut command = Command::new(program);
     command.arg0(launch.command.first().unwrap_or(program)).args(launch.command.iter().skip(1));
     let child =

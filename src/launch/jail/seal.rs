@@ -22,6 +22,11 @@ use super::view::{EMPTY_FOLDER, UNREADABLE_FILE, stand_in};
 /// How often seals are looked at when inotify has nothing to say.
 const ROUND: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
 
+/// The same if all are in `/etc`, whose folders stay, so that inotify misses nothing.
+const SLOW_ROUND: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+const MAX_TRIES: u32 = 1000;
+
 /// Some editors move a file away just before they write it anew.
 const MID_SAVE: Duration = Duration::from_millis(5);
 
@@ -58,10 +63,13 @@ pub(super) fn keep_up(seals: &[Seal], other: impl AsFd) -> anyhow::Result<()> {
     let seals: Vec<_> = seals.iter().filter(|seal| seal.upkeep != Upkeep::None).collect();
     // Taking watches down takes the kernel milliseconds, which a brief command is spared.
     let mut changes = None::<OwnedFd>;
+    let is_in_etc = |seal: &&Seal| Path::new(&seal.path).starts_with("/etc");
     loop {
+        let round =
+            if changes.is_some() && seals.iter().all(is_in_etc) { SLOW_ROUND } else { ROUND };
         let mut waits = vec![PollFd::new(&other, PollFlags::RDHUP)];
         waits.extend(changes.iter().map(|changes| PollFd::new(changes, PollFlags::IN)));
-        rustix::io::retry_on_intr(|| poll(&mut waits, Some(&ROUND).filter(|_| !seals.is_empty())))?;
+        rustix::io::retry_on_intr(|| poll(&mut waits, Some(&round).filter(|_| !seals.is_empty())))?;
         if !waits[0].revents().is_empty() {
             return Ok(());
         }
@@ -98,9 +106,16 @@ fn watch_folders(seals: &[&Seal]) -> Option<OwnedFd> {
 impl Seal {
     /// What has gone from the host needs no seal.
     pub(super) fn apply(&self) -> anyhow::Result<()> {
-        match self.mount(Path::new(&self.path)) {
-            Err(_) if lstat(&self.path).is_err() => Ok(()),
-            result => result.with_context(|| format!("cannot seal {}", self.path.display())),
+        let mut tries = 1;
+        loop {
+            match self.mount(Path::new(&self.path)) {
+                Err(_) if lstat(&self.path).is_err() => return Ok(()),
+                // The host has replaced it again meanwhile.
+                Err(Errno::NOENT | Errno::INVAL) if tries < MAX_TRIES => tries += 1,
+                result => {
+                    return result.with_context(|| format!("cannot seal {}", self.path.display()));
+                }
+            }
         }
     }
 

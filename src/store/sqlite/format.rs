@@ -9,9 +9,10 @@ use crate::store::steps::{APPLICATION_ID, Step, remaining};
 
 pub(super) fn bring_up_to_date(db: &mut Connection, steps: &[Step]) -> anyhow::Result<()> {
     if remaining(steps, format_of(db)?)?.is_empty() {
-        // A backup may have come without one. If it cannot be written, it can still be read.
+        // A backup may be in another journal mode. If it cannot be written, it can still be read.
         let _ = use_write_ahead_log(db);
-        return Ok(());
+        // The next read makes the log's file, which the caller is to watch.
+        return format_of(db).map(drop);
     }
     use_write_ahead_log(db)?;
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
