@@ -109,8 +109,9 @@ async fn request_costs(all: &[Running]) -> Vec<f64> {
 
 async fn compare(bench: &Bench, task: Task, sites: &[(usize, Site)]) {
     let all: Vec<_> = sites.iter().map(|(_, site)| bench.serve(site, task, 1)).collect();
-    let memories: Vec<_> = all.iter().map(|running| running.process.memory() / 1024.0).collect();
     let costs = request_costs(&all).await;
+    // By now, what the start needed only for a moment has been given back.
+    let memories: Vec<_> = all.iter().map(|running| running.process.memory() / 1024.0).collect();
     for (number, (size, site)) in sites.iter().enumerate() {
         let proxy = all[number].egret.as_ref().unwrap();
         let start = median((0..ROUNDS).map(|_| millis(|| drop(site.serve()))).collect());
