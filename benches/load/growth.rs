@@ -46,8 +46,8 @@ pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
     if is_wanted("growth-workers") {
         println!("\ngrowth-workers: worker threads. The second shares its core with the load");
         let all = [1, 2].map(|cores| bench.serve(&site(json!({})), task, cores));
-        for (workers, micros) in [1, 2].iter().zip(request_costs(&all).await) {
-            println!("  {workers:7} {micros:5.1} µs a request");
+        for (workers, cost) in [1, 2].iter().zip(request_costs(&all).await) {
+            println!("  {workers:7} {cost}");
         }
     }
     if is_wanted("growth-dns") {
@@ -58,8 +58,8 @@ pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
         sites[1].write("egret.json5", policy.to_string());
         sites[1].dns.set("ok.test", &["127.0.0.1"], 300);
         let all = sites.each_ref().map(|site| bench.serve(site, task, 1));
-        for (source, micros) in ["hosts", "DNS"].iter().zip(request_costs(&all).await) {
-            println!("  {source:>7} {micros:5.1} µs a request");
+        for (source, cost) in ["hosts", "DNS"].iter().zip(request_costs(&all).await) {
+            println!("  {source:>7} {cost}");
         }
     }
 }
@@ -97,14 +97,20 @@ fn millis(work: impl FnOnce()) -> f64 {
     began.elapsed().as_secs_f64() * 1e3
 }
 
-async fn request_costs(all: &[Running]) -> Vec<f64> {
+/// What a request costs each, and the median of the rounds' ratios to the first. The rounds are
+/// many and short, so that what slows the machine slows all alike.
+async fn request_costs(all: &[Running]) -> Vec<String> {
     let mut rounds = vec![Vec::new(); all.len()];
-    for _ in 0..ROUNDS {
+    for _ in 0..3 * ROUNDS {
         for (running, rounds) in all.iter().zip(&mut rounds) {
-            rounds.push(cost(running, 20_000, Way::requests).await[0] * 1e6);
+            rounds.push(cost(running, 10_000, Way::requests).await[0] * 1e6);
         }
     }
-    rounds.into_iter().map(median).collect()
+    let describe = |own: &Vec<f64>| {
+        let ratio = median(own.iter().zip(&rounds[0]).map(|(own, first)| own / first).collect());
+        format!("{:5.1} µs a request ({ratio:.2}×)", median(own.clone()))
+    };
+    rounds.iter().map(describe).collect()
 }
 
 async fn compare(bench: &Bench, task: Task, sites: &[(usize, Site)]) {
@@ -122,7 +128,7 @@ async fn compare(bench: &Bench, task: Task, sites: &[(usize, Site)]) {
             millis(|| proxy.await_verdict(&token, "no.test:1", "407 credentials_invalid"))
         });
         println!(
-            "  {size:7} {:5.1} µs a request, {:5.1} MiB, starts in {start:4.0} ms, revokes in {:4.0} ms",
+            "  {size:7} {}, {:5.1} MiB, starts in {start:4.0} ms, revokes in {:4.0} ms",
             costs[number],
             memories[number],
             median(revocations.collect())
