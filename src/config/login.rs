@@ -11,7 +11,7 @@ use super::Policy;
 use super::document::Node;
 use super::settings::parse_listen_address;
 use crate::digest::Digest;
-use crate::files::{Sources, Stash};
+use crate::files::{Sources, Stash, one_line};
 use crate::policy::{Pattern, Rule, Tool};
 
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl CredentialSource {
     pub(crate) fn read(&self, sources: &mut Sources) -> Result<String, String> {
         match self {
             Self::Stashed(stash) => stash.read(sources),
-            Self::Written(password) => Ok(password.0.clone()),
+            Self::Written(password) => one_line(&password.0),
             Self::Sha256(_) | Self::Certificate(_) => Err("it is not known here".into()),
         }
     }

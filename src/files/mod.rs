@@ -6,4 +6,4 @@ mod stash;
 
 pub(crate) use private::{create_private_folder, new_private_file};
 pub(crate) use sources::Sources;
-pub(crate) use stash::Stash;
+pub(crate) use stash::{Stash, one_line};

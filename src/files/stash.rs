@@ -27,15 +27,20 @@ impl Stash {
                 .read(path)
                 .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
         };
-        match text.trim() {
-            "" => Err("it is empty".into()),
-            secret if secret.contains('\n') => Err("it must be one line, the secret alone".into()),
-            secret => Ok(secret.to_owned()),
-        }
+        one_line(&text)
     }
 
     pub(crate) fn file(&self) -> Option<&Path> {
         if let Self::File(path) = self { Some(path) } else { None }
+    }
+}
+
+/// A secret as it was typed or saved, wherever that was.
+pub(crate) fn one_line(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("it is empty".into()),
+        secret if secret.contains('\n') => Err("it must be one line, the secret alone".into()),
+        secret => Ok(secret.to_owned()),
     }
 }
 

@@ -172,6 +172,13 @@ fn an_https_parent_is_verified_and_opened_tls_runs_through_it() {
 }
 
 #[test]
+fn a_password_in_its_url_must_be_one_line() {
+    let upstream = json!({ "url": "http://corp:one%0Atwo@127.0.0.1:1" });
+    let site = Site::new(json!({ "proxy": { "upstream": upstream } }));
+    site.egret("serve").failed(2, "it must be one line");
+}
+
+#[test]
 fn its_faults_are_502s_that_name_it_to_the_operator_and_show_no_password() {
     let (proxy, origin, token, parent) = chained(json!({}));
     let mut shown = String::new();
