@@ -197,8 +197,8 @@ impl Refusal {
 
 /// The very rule that would lift `denial`, where one would.
 fn exact_remedy(denial: &Denial, rights: &Rights, target: &Target) -> Option<String> {
-    if let Some(tool) =
-        rights.idle_tool_for(target).filter(|_| denial.reason == Reason::ToolNotAllowed)
+    if denial.reason == Reason::ToolNotAllowed
+        && let Some(tool) = rights.idle_tool_for(target)
     {
         return Some(format!("The operator could add \"{tool}\" to this agent's tools.allowed."));
     }
