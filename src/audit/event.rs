@@ -11,7 +11,7 @@ use serde_with::skip_serializing_none;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use crate::policy::{DenyReason, Host, Layer, Rule, SandboxLevel, Tool};
-use crate::store::{ApprovalRecord, Grant, Token};
+use crate::store::{ApprovalRecord, Grant, Labels, Token};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -49,6 +49,7 @@ pub(crate) struct Decision<'a> {
     pub parent: Option<&'a str>,
     pub lineage: Option<&'a [Arc<str>]>,
     pub subagent: Option<&'a str>,
+    pub labels: Option<&'a Labels>,
     pub client: Option<&'a str>,
     pub via: Option<Via>,
     pub tunnel: Option<ExchangeId>,
@@ -158,6 +159,7 @@ pub(crate) struct Run<'a> {
     pub agent: &'a str,
     pub session: Option<&'a str>,
     pub tool: Option<&'a str>,
+    pub labels: Option<&'a Labels>,
     pub sandbox: SandboxLevel,
     pub confinement: &'a str,
     pub program: Option<&'a str>,
@@ -196,6 +198,7 @@ pub(crate) struct Change<'a> {
     pub tool: Option<&'a str>,
     pub tools: Option<&'a str>,
     pub subagent: Option<&'a str>,
+    pub labels: Option<&'a Labels>,
     pub domains: Option<&'a [String]>,
     pub services: Option<&'a [String]>,
     pub host: Option<&'a str>,
@@ -216,6 +219,7 @@ impl<'a> Change<'a> {
             tool: token.tool.as_deref(),
             tools: token.tools.as_deref(),
             subagent: delegation.and_then(|delegation| delegation.name.as_deref()),
+            labels: token.labels.if_any(),
             domains: delegation.map(|delegation| &delegation.domains[..]),
             services: delegation
                 .map(|delegation| &delegation.services[..])

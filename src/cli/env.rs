@@ -6,6 +6,7 @@ use anyhow::{Context as _, bail, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
+use super::labels::LabelArgs;
 use super::output::{self, time};
 use super::token::{Create, IssuedToken};
 use super::{Context, Outcome, SUCCESS};
@@ -32,6 +33,8 @@ pub(super) struct Env {
     /// How long the token is valid
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "24h")]
     ttl: Duration,
+    #[command(flatten)]
+    labels: LabelArgs,
     /// The name or address at which the client reaches the proxy, if it differs from the default
     #[arg(long, value_parser = parse_host)]
     host: Option<Host>,
@@ -160,8 +163,14 @@ impl Env {
     /// tool.
     fn agent_listener_url(&self, policy: &Policy) -> anyhow::Result<Option<String>> {
         let port = policy.layers.agent(&self.agent)?.1.port.as_ref();
+        ensure!(
+            self.labels.is_empty() || self.format != Some(Format::Chromium),
+            "labels need a token, which Chromium's flags cannot carry: use `egret run --label`"
+        );
         let matches_request = |port: &&AgentPort| {
-            self.session.is_none() && (self.tool.is_none() || self.tool == port.tool)
+            self.session.is_none()
+                && self.labels.is_empty()
+                && (self.tool.is_none() || self.tool == port.tool)
         };
         let Some(port) = port.filter(matches_request) else { return Ok(None) };
         ensure!(
@@ -182,9 +191,11 @@ impl Env {
     }
 
     fn issue_proxy_url(&self, context: &Context, policy: &Policy) -> anyhow::Result<String> {
-        let (agent, session) = (self.agent.clone(), self.session.clone());
-        let issued = Create { agent, session, tool: self.tool, ttl: Some(self.ttl), tools: None }
-            .issue(context, policy)?;
+        let (agent, session, labels) =
+            (self.agent.clone(), self.session.clone(), self.labels.clone());
+        let issued =
+            Create { agent, session, tool: self.tool, ttl: Some(self.ttl), tools: None, labels }
+                .issue(context, policy)?;
         notice(format_args!(
             "made token {}, which ends {}",
             issued.token.id,

@@ -14,6 +14,7 @@ mod env;
 mod grant;
 mod health;
 mod init;
+mod labels;
 mod output;
 mod presets;
 mod replicas;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, bail, ensure};
 use clap::Args;
 
+use super::labels::LabelArgs;
 use super::{Context, Outcome, dry_run, report};
 use crate::config::{Policy, parse_tool};
 use crate::control::{LoadedPolicy, Role};
@@ -38,6 +39,8 @@ pub(super) struct Run {
     /// Run the command as this tool, with only the tool's allowlist. The agent must have the tool
     #[arg(long, value_parser = parse_tool)]
     tool: Option<Tool>,
+    #[command(flatten)]
+    labels: LabelArgs,
     /// Use the running Egret at this URL. The command never sees the URL's credential [env: EGRET_PROXY]
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
@@ -196,6 +199,7 @@ impl Run {
             session: self.session.clone(),
             session_declared: self.session.is_some(),
             tool: self.tool.map(|tool| tool.to_string()),
+            labels: self.labels.to_labels()?,
             ..Token::new("run", secret.digest(), agent)
         };
         let proxy = EmbeddedProxy {
@@ -243,6 +247,10 @@ impl Run {
         ensure!(
             !self.no_jail && self.session.is_none() && self.tool.is_none(),
             "--no-jail, --session and --tool cannot be used with --proxy or EGRET_PROXY"
+        );
+        ensure!(
+            self.labels.is_empty(),
+            "with --proxy or EGRET_PROXY the labels are the token's: give --label to `egret token create`"
         );
         let mut remote = Remote::parse(url)?;
         let (mut policy_paths, mut watched_files) =

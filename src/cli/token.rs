@@ -9,13 +9,14 @@ use serde::Serialize;
 use serde_json::json;
 use serde_with::skip_serializing_none;
 
+use super::labels::LabelArgs;
 use super::output::{self, or_dash, time};
 use super::{Context, Outcome, SUCCESS};
 use crate::audit::{Change, Event, operator};
 use crate::config::{Policy, ProxyUrl, check_label, parse_duration, parse_tool};
 use crate::identity::TokenSecret;
 use crate::policy::Tool;
-use crate::store::{Store, Token};
+use crate::store::{Labels, Store, Token};
 use crate::sys::clock;
 use crate::sys::interfaces::connectable_address;
 use crate::sys::text::notice;
@@ -54,6 +55,8 @@ pub(super) struct Create {
     /// A tools block to apply on top of the agent's and the session's settings
     #[arg(long, value_name = "JSON5")]
     pub tools: Option<String>,
+    #[command(flatten)]
+    pub labels: LabelArgs,
 }
 
 #[skip_serializing_none]
@@ -69,6 +72,7 @@ struct TokenView<'a> {
     tools: Option<&'a str>,
     parent: Option<&'a str>,
     name: Option<&'a str>,
+    labels: Option<&'a Labels>,
     created: Timestamp,
     expires: Option<Timestamp>,
     revoked: Option<Timestamp>,
@@ -87,6 +91,7 @@ impl<'a> From<&'a Token> for TokenView<'a> {
             tools: token.tools.as_deref(),
             parent: delegation.map(|delegation| delegation.parent.as_str()),
             name: delegation.and_then(|delegation| delegation.name.as_deref()),
+            labels: token.labels.if_any(),
             created: token.created,
             expires: token.expires,
             revoked: token.revoked,
@@ -157,7 +162,7 @@ impl Create {
     }
 
     fn build_token(self, policy: &Policy, secret: &TokenSecret) -> anyhow::Result<Token> {
-        let Self { agent, session, tool, ttl, tools } = self;
+        let Self { agent, session, tool, ttl, tools, labels } = self;
         let declared = policy.layers.effective(&agent, session.as_deref());
         let effective = match &tools {
             Some(tools) => {
@@ -176,6 +181,7 @@ impl Create {
             session,
             tool: tool.map(|tool| tool.to_string()),
             tools,
+            labels: labels.to_labels()?,
             expires: ttl.map(clock::after),
             ..Token::new("tok", secret.digest(), &agent)
         })
@@ -204,7 +210,7 @@ fn list(context: &Context, read: fn(&Store) -> anyhow::Result<Vec<Token>>) -> Ou
     context.list(
         "tokens",
         &views,
-        ["ID", "AGENT", "SESSION", "TOOL", "PARENT", "CREATED", "ENDS"],
+        ["ID", "AGENT", "SESSION", "TOOL", "PARENT", "CREATED", "ENDS", "LABELS"],
         |token| {
             let ends =
                 token.revoked.map(|at| format!("revoked {}", time(at))).or(token.expires.map(time));
@@ -217,6 +223,7 @@ fn list(context: &Context, read: fn(&Store) -> anyhow::Result<Vec<Token>>) -> Ou
                 parent,
                 time(token.created),
                 or_dash(ends),
+                or_dash(token.labels),
             ]
         },
     )

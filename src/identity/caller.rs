@@ -9,6 +9,7 @@ use crate::audit::Decision;
 use crate::config::Policy;
 use crate::limits::{AgentCounters, Budget, Direction, MemoryBudget};
 use crate::policy::{Rights, RuleSet};
+use crate::store::Labels;
 use crate::sys::digest::Digest;
 
 /// The key under which a snapshot holds a caller.
@@ -53,6 +54,7 @@ pub(crate) struct Caller {
     pub root: CredentialKey,
     /// The name that its parent gave a sub-agent.
     pub name: Option<Arc<str>>,
+    pub labels: Labels,
     pub expires: Option<Timestamp>,
     pub rights: Rights,
     /// The grants in `rights`, with their expiry.
@@ -118,6 +120,7 @@ impl Caller {
             parent: self.lineage.last().map(|parent| &**parent),
             lineage: Some(&self.lineage[..]).filter(|lineage| !lineage.is_empty()),
             subagent: self.name.as_deref(),
+            labels: self.labels.if_any(),
             sandbox: Some(self.rights.effective.sandbox.value),
             policy: &self.policy.digest,
             ..Decision::default()

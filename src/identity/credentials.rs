@@ -15,7 +15,7 @@ use super::compiled::{CompiledProfile, PolicyCredential, Profile};
 use super::rights::AgentState;
 use crate::config::Policy;
 use crate::policy::{ProxyAddresses, Rights, Tool};
-use crate::store::{Delegation, Token};
+use crate::store::{Delegation, Labels, Token};
 use crate::sys::digest::Digest;
 
 #[derive(Clone)]
@@ -91,7 +91,7 @@ impl Credentials {
         let profile = self.profiles.get(&Profile::of_token(token))?;
         let tool = token.tool.as_deref().map(str::parse).transpose().ok()?;
         let caller = self.root_caller(key, token.id.as_str().into(), profile, tool);
-        Some(Caller { expires: token.expires, ..caller })
+        Some(Caller { labels: token.labels.clone(), expires: token.expires, ..caller })
     }
 
     fn root_caller(
@@ -119,6 +119,7 @@ impl Credentials {
             session: session.clone(),
             lineage: Vec::new(),
             name: None,
+            labels: Labels::default(),
             expires: None,
             rights,
             grants,
@@ -148,6 +149,7 @@ impl Credentials {
             key,
             id: token.id.as_str().into(),
             name: delegation.name.as_deref().map(Arc::from),
+            labels: token.labels.clone(),
             expires: token.expires.into_iter().chain(parent.expires).min(),
             ..parent.clone()
         };

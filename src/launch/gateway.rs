@@ -186,6 +186,7 @@ impl RunningGateway {
             agent: &token.agent,
             session: token.session.as_deref(),
             tool: token.tool.as_deref(),
+            labels: token.labels.if_any(),
             sandbox: *sandbox,
             confinement: plan.confinement.into(),
             program: program.as_deref(),

@@ -6,6 +6,7 @@ mod chains;
 mod changes;
 mod follower;
 mod grants;
+mod labels;
 mod location;
 mod migrations;
 mod postgres;
@@ -28,6 +29,7 @@ pub(crate) use approvals::{
 pub(crate) use chains::{Head, KnownChain, SharedHead};
 pub(crate) use follower::{Follower, Polled, Restore};
 pub(crate) use grants::Grant;
+pub(crate) use labels::{Label, Labels};
 pub(crate) use location::Location;
 pub(crate) use postgres::Url;
 pub(crate) use replicas::{HEARTBEAT, Replica, ReplicaStatus};

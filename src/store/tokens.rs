@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::skew::Current;
 use super::sql::{Bind, Row};
-use super::{Store, new_id};
+use super::{Labels, Store, new_id};
 use crate::sys::clock;
 use crate::sys::digest::Digest;
 
@@ -21,6 +21,7 @@ pub(crate) struct Token {
     pub tool: Option<String>,
     /// A `tools` block in JSON5.
     pub tools: Option<String>,
+    pub labels: Labels,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
     pub revoked: Option<Timestamp>,
@@ -62,6 +63,7 @@ impl Token {
             session_declared: false,
             tool: None,
             tools: None,
+            labels: Labels::default(),
             created: clock::now(),
             expires: None,
             revoked: None,
@@ -93,8 +95,8 @@ impl Store {
             self.execute(
                 "INSERT INTO tokens (id, digest, agent, session, session_declared, tool, tools,
                                      created, expires, parent, parent_key, root, name, domains,
-                                     services)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
+                                     services, labels)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)",
                 &[
                     &token.id,
                     &token.digest,
@@ -111,6 +113,7 @@ impl Store {
                     &delegation.and_then(|d| d.name.as_ref()),
                     &domains,
                     &services,
+                    &serde_json::to_string(&token.labels)?,
                 ],
             )
         })
@@ -281,6 +284,7 @@ fn read(row: &Row) -> anyhow::Result<Token> {
         session_declared: row.flag("session_declared")?,
         tool: row.get("tool")?,
         tools: row.get("tools")?,
+        labels: row.json("labels")?,
         created: row.time("created")?,
         expires: row.optional_time("expires")?,
         revoked: row.optional_time("revoked")?,

@@ -55,3 +55,6 @@ ALTER TABLE tokens ADD services TEXT NOT NULL DEFAULT '[]';
 
 -- 0 until a proxy has taken on sending the `suspend` event of `proxy.notify`.
 ALTER TABLE suspensions ADD notified INTEGER NOT NULL DEFAULT 1;
+
+-- A JSON object. A sub-agent's row also has the labels that it inherits.
+ALTER TABLE tokens ADD labels TEXT NOT NULL DEFAULT '{}';

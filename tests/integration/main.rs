@@ -38,6 +38,7 @@ mod http2_guards;
 mod inheritance;
 mod input_limits;
 mod interception;
+mod labels;
 mod layers;
 mod limits;
 mod masking;

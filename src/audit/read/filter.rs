@@ -9,6 +9,7 @@ use strum::VariantNames;
 use super::record::{Field, Record};
 use crate::config::{Presets, parse_duration};
 use crate::policy::{AllowReason, DenyReason, Pattern, Rule, RuleSet};
+use crate::store::{Label, Labels};
 use crate::sys::text::{closest_match, truncate_str, unknown};
 
 /// A decision must match every flag. For a repeated flag, it must match any one value.
@@ -21,6 +22,15 @@ pub(crate) struct RecordFilter {
     /// Only decisions in this session
     #[arg(long)]
     pub session: Vec<String>,
+    /// Only decisions of jobs with this label. Labels with different keys must all match
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<Label>,
+    /// Only decisions of the credential with this id, and of its sub-agents
+    #[arg(long, value_name = "ID")]
+    credential: Vec<String>,
+    /// Only decisions of the launch with this id, and of its sub-agents
+    #[arg(long, value_name = "ID")]
+    run: Vec<String>,
     /// Only requests to hosts that this rule matches, such as .example.org or 10.0.0.0/8
     #[arg(long, value_name = "RULE", value_parser = HostRule::parse)]
     host: Vec<HostRule>,
@@ -67,6 +77,9 @@ impl RecordFilter {
         match name {
             "agent" => self.agent.push(value.to_owned()),
             "session" => self.session.push(value.to_owned()),
+            "label" => self.label.push(value.parse()?),
+            "credential" => self.credential.push(value.to_owned()),
+            "run" => self.run.push(value.to_owned()),
             "host" => self.host.push(HostRule::parse(value)?),
             "decision" => self.decision.push(DecisionFilter::from_str(value, true)?),
             "reason" => self.reason.push(parse_reason(value)?),
@@ -111,10 +124,19 @@ impl RecordFilter {
     /// Whether the filter keeps all the allowed traffic of the agents and the period that it
     /// selects.
     pub(crate) fn covers_all_agent_traffic(&self) -> bool {
-        [&self.session, &self.reason, &self.id, &self.service, &self.operation]
-            .iter()
-            .all(|values| values.is_empty())
+        [
+            &self.session,
+            &self.credential,
+            &self.run,
+            &self.reason,
+            &self.id,
+            &self.service,
+            &self.operation,
+        ]
+        .iter()
+        .all(|values| values.is_empty())
             && self.host.is_empty()
+            && self.label.is_empty()
             && self.wants(DecisionFilter::Allow)
     }
 
@@ -129,11 +151,21 @@ impl RecordFilter {
             let ids = [Field::Id, Field::Tunnel].map(|field| record.get(field));
             ids.into_iter().flatten().any(|own| own.eq_ignore_ascii_case(id.trim()))
         };
+        let descends_from = |ids: &[String]| {
+            let is_wanted = |own: &str| ids.iter().any(|id| id.trim() == own);
+            ids.is_empty()
+                || record.get(Field::Credential).is_some_and(is_wanted)
+                || record.parsed::<Vec<String>>(Field::Lineage).iter().any(|own| is_wanted(own))
+        };
         matches!(record.event(), "decision" | "suppressed")
             && self.since.is_none_or(|since| record.ts >= since)
             && self.until.is_none_or(|until| record.ts < until)
             && among(&self.agent, Field::Agent)
             && among(&self.session, Field::Session)
+            && descends_from(&self.credential)
+            && descends_from(&self.run)
+            && (self.label.is_empty()
+                || record.parsed::<Labels>(Field::Labels).matches(&self.label))
             && among(&self.reason, Field::Reason)
             && among(&self.service, Field::Service)
             && (self.operation.is_empty()

@@ -1,6 +1,7 @@
 //! One parsed line of the log. Known fields are stored as spans of the line's text.
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use strum::{EnumCount, EnumString, IntoStaticStr};
 
@@ -20,7 +21,9 @@ pub(crate) enum Field {
     Tool,
     Credential,
     Parent,
+    Lineage,
     Subagent,
+    Labels,
     Client,
     Via,
     Tunnel,
@@ -117,11 +120,16 @@ impl Record {
         Some(Target::new(Host::parse(self.get(Field::Host)?).ok()?, port))
     }
 
+    /// The value of a field that holds an array or an object. It is empty if the field is absent.
+    pub(crate) fn parsed<T: DeserializeOwned + Default>(&self, field: Field) -> T {
+        self.get(field).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
     pub(crate) fn json(&self) -> &str {
         &self.text[..self.json_length]
     }
 
-    /// The fast path, for the JSON of nearly every record: compact, flat and without escapes. Scans
+    /// The fast path, for the JSON of nearly every record: compact, nearly flat and without escapes. Scans
     /// are fast because values are located in place. Other input is left to
     /// [`Self::parse_general`].
     fn parse_fast(&mut self, line: &str) -> Option<()> {
@@ -137,6 +145,7 @@ impl Record {
             let (end, quotes) = match bytes.get(colon..=start)? {
                 b":\"" => (string_end(bytes, start)?, 1),
                 b":[" => (list_end(bytes, start)?, 0),
+                b":{" => (object_end(bytes, start)?, 0),
                 [b':', _] => (scalar_end(bytes, start)?, 0),
                 _ => return None,
             };
@@ -199,6 +208,19 @@ fn list_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
+/// Returns the offset just past the object of strings that starts at `at`.
+fn object_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        let colon = string_end(bytes, at + 1).filter(|&end| bytes.get(end) == Some(&b':'))?;
+        at = string_end(bytes, colon + 1)?;
+        match bytes.get(at)? {
+            b',' => {}
+            b'}' => return Some(at + 1),
+            _ => return None,
+        }
+    }
+}
+
 /// Returns the offset just past the unsigned integer or `true` that starts at `start`.
 fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
     let rest = &bytes[start..];
@@ -218,7 +240,7 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    const LINE: &str = r#"{"v":1,"seq":70,"ts":"2030-01-02T03:04:05.000006Z","event":"decision","agent":"爬虫","path":"","addresses":["::1","10.0.0.1"],"port":0,"quiet":true}"#;
+    const LINE: &str = r#"{"v":1,"seq":70,"ts":"2030-01-02T03:04:05.000006Z","event":"decision","agent":"爬虫","labels":{"job":"7","m":""},"path":"","addresses":["::1","10.0.0.1"],"port":0,"quiet":true}"#;
 
     #[test]
     fn later_fields_and_other_layouts_are_read() {

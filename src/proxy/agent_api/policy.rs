@@ -108,6 +108,7 @@ pub(super) fn to_json(caller: &Caller) -> Value {
         "session": caller.session,
         "tool": rights.tool,
         "credential": caller.id,
+        "labels": caller.labels.if_any(),
         "parent": caller.lineage.last(),
         "expires": caller.expires,
         "tools": effective.enabled_tools().collect::<Vec<_>>(),

@@ -19,7 +19,7 @@ use crate::policy::{Host, Target};
 use crate::proxy::conn::ConnectionInfo;
 use crate::proxy::exchange::{Exchange, Meter};
 use crate::proxy::record::Recorder;
-use crate::store::{Delegation, Token};
+use crate::store::{Delegation, Labels, Token};
 use crate::sys::clock;
 use crate::sys::text::truncate_str;
 
@@ -36,6 +36,8 @@ struct SessionRequest {
     name: Option<String>,
     #[serde(default)]
     services: Vec<String>,
+    #[serde(default)]
+    labels: Labels,
 }
 
 pub(crate) struct Sessions {
@@ -134,7 +136,7 @@ fn new_token(
     parent: &Caller,
     secret: &TokenSecret,
 ) -> Result<Token, String> {
-    let SessionRequest { allowed_domains: domains, ttl, name, mut services } = request;
+    let SessionRequest { allowed_domains: domains, ttl, name, mut services, labels } = request;
     let ttl = parse_duration(&ttl).map_err(|error| format!("ttl: {error}"))?;
     name.as_deref().map(check_label).transpose().map_err(|error| format!("name: {error}"))?;
     if domains.len() > MAX_RULES {
@@ -160,6 +162,7 @@ fn new_token(
     Ok(Token {
         session: parent.session.as_deref().map(str::to_owned),
         tool: parent.rights.tool.map(|tool| tool.to_string()),
+        labels: parent.labels.with(labels.iter()).map_err(|error| format!("labels: {error}"))?,
         expires: parent.expires.into_iter().chain([clock::after(ttl)]).min(),
         delegation: Some(Delegation {
             parent: parent.id.to_string(),
