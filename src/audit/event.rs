@@ -1,6 +1,8 @@
 //! The records of the audit log. Their field names and values are a public format, so they may be
 //! added to but never changed.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -11,7 +13,7 @@ use serde_with::skip_serializing_none;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use crate::policy::{DenyReason, Host, Layer, Rule, SandboxLevel, Tool};
-use crate::store::{ApprovalRecord, Grant, Labels, Token};
+use crate::store::{ApprovalRecord, ChangedFiles, Grant, Labels, Token};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -28,6 +30,8 @@ pub(crate) enum Event<'a> {
     Approval(Change<'a>),
     Agent(Change<'a>),
     Run(Run<'a>),
+    #[serde(rename = "run")]
+    RunStop(Change<'a>),
     Prune(Prune<'a>),
 }
 
@@ -152,9 +156,10 @@ pub(crate) struct Restore<'a> {
 /// A command that `egret run` was asked to launch.
 #[skip_serializing_none]
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Run<'a> {
     pub action: &'a str,
-    pub by: &'a str,
+    pub by: String,
     pub credential: &'a str,
     pub agent: &'a str,
     pub session: Option<&'a str>,
@@ -162,9 +167,11 @@ pub(crate) struct Run<'a> {
     pub labels: Option<&'a Labels>,
     pub sandbox: SandboxLevel,
     pub confinement: &'a str,
-    pub program: Option<&'a str>,
+    pub program: Option<Cow<'a, str>>,
+    pub published: Option<&'a BTreeSet<u16>>,
     pub detail: Option<&'a str>,
     pub status: Option<i32>,
+    pub changed_files: Option<&'a ChangedFiles>,
 }
 
 /// How much of one chain retention has removed.

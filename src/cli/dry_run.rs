@@ -1,6 +1,7 @@
 //! The output of `egret run --dry-run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use linkify::{LinkFinder, LinkKind};
 use serde_json::json;
@@ -54,16 +55,25 @@ pub(super) fn print(
         environment.iter().flat_map(|environment| &environment.removed).map(text).collect();
     let writable = match plan.confinement {
         Confinement::Jail => {
-            plan.writable.iter().map(|folder| folder.display().to_string()).collect()
+            plan.folders.writable.iter().map(|folder| folder.display().to_string()).collect()
         }
         Confinement::None | Confinement::NoJail => vec!["/".to_owned()],
     };
     let (confinement, workdir) =
-        (<&str>::from(plan.confinement), plan.workdir.display().to_string());
+        (<&str>::from(plan.confinement), plan.folders.workdir.display().to_string());
     let command: Vec<_> = plan.command.iter().map(text).collect();
     let home = plan.persistent_home.as_ref().map(|home| home.display().to_string());
-    let workspace: Vec<_> = plan.workspace.iter().map(|path| path.display().to_string()).collect();
-    let hidden: Vec<_> = plan.hidden.iter().map(|path| path.display().to_string()).collect();
+    let shown = |paths: &mut dyn Iterator<Item = &PathBuf>| {
+        paths.map(|path| path.display().to_string()).collect::<Vec<_>>()
+    };
+    let (folders, sharing) = (&plan.folders, &plan.sharing);
+    let (workspace, hidden) =
+        (shown(&mut folders.workspace.iter()), shown(&mut folders.hidden.iter()));
+    let read_only = shown(&mut folders.read_only.iter());
+    let (sockets, devices) = (
+        shown(&mut sharing.sockets.iter().map(|(path, _)| path)),
+        shown(&mut sharing.devices.iter()),
+    );
     if context.json {
         output::json(&json!({
             "checks": plan.checks,
@@ -74,6 +84,10 @@ pub(super) fn print(
             "home": home,
             "workspace": workspace,
             "hidden": hidden,
+            "readOnly": read_only,
+            "published": sharing.ports,
+            "sockets": sockets,
+            "devices": devices,
             "confinement": confinement,
             "workdir": workdir,
             "writable": writable,
@@ -95,7 +109,15 @@ pub(super) fn print(
             ("inherited", joined(inherited)),
             ("removed", joined(removed)),
         ];
-        let if_set = [("workspace", workspace), ("hidden", hidden), ("home", Vec::from_iter(home))];
+        let if_set = [
+            ("workspace", workspace),
+            ("hidden", hidden),
+            ("read-only", read_only),
+            ("published", sharing.ports.iter().map(u16::to_string).collect()),
+            ("sockets", sockets),
+            ("devices", devices),
+            ("home", Vec::from_iter(home)),
+        ];
         let if_set = if_set
             .into_iter()
             .filter(|(_, paths)| !paths.is_empty())

@@ -19,6 +19,7 @@ mod output;
 mod presets;
 mod replicas;
 mod run;
+mod runs;
 mod serve;
 mod token;
 
@@ -52,6 +53,9 @@ enum Command {
     Serve(serve::Serve),
     /// Run an agent's process so that all its traffic must go through the proxy
     Run(run::Run),
+    /// List, show and stop the launches of `egret run`
+    #[command(subcommand)]
+    Runs(runs::Command),
     /// Print proxy settings for a program that is started elsewhere
     Env(env::Env),
     /// Test the policy's listeners, store and audit log, and report what a jail can isolate on this
@@ -133,6 +137,7 @@ fn run(command: Command, context: Context) -> Outcome {
         Command::Init => init::run(&context),
         Command::Serve(serve) => serve.run(&context),
         Command::Run(run) => run.run(&context),
+        Command::Runs(command) => command.run(&context),
         Command::Env(env) => env.run(&context),
         Command::Doctor => doctor::run(&context),
         Command::Replicas => replicas::run(&context),

@@ -14,8 +14,8 @@ use crate::config::{Policy, parse_tool};
 use crate::control::{LoadedPolicy, Role};
 use crate::identity::{RightsBuilder, TokenSecret};
 use crate::launch::{
-    CommandLine, Confinement, DenialPrinter, EgretFiles, EmbeddedProxy, Exit, Gateway, Plan,
-    PlanInputs, Remote, TrailingArguments, TrustConfig, launch,
+    CommandLine, Confinement, DenialPrinter, EgretFiles, EmbeddedProxy, Exit, Gateway,
+    NOT_LAUNCHED, Plan, PlanInputs, Remote, Sharing, TrailingArguments, TrustConfig, launch,
 };
 use crate::policy::{Rights, SandboxLevel, Tool};
 use crate::secrets::Vault;
@@ -24,9 +24,6 @@ use crate::sys::files::WatchedFiles;
 use crate::sys::files::create_private_folder;
 use crate::sys::text::notice;
 use crate::tls::{CaFiles, CertificateAuthority, LeafCache};
-
-/// The exit code when the command was not started. `env` and `timeout` use the same code.
-const NOT_LAUNCHED: u8 = 125;
 
 #[derive(Args)]
 pub(super) struct Run {
@@ -50,7 +47,10 @@ pub(super) struct Run {
     /// Print each check, the verdict on each URL in the task, and the environment, without running the command
     #[arg(long)]
     dry_run: bool,
-    /// Do not print refusals
+    /// Make this port of the jail's loopback interface reachable on the host's. May be repeated
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    publish: Vec<u16>,
+    /// Do not print refusals, or the summary of the traffic at the end
     #[arg(short, long)]
     quiet: bool,
     /// A task for the agent's run.command. After --, or without run.command, a program and its arguments
@@ -174,6 +174,7 @@ impl Run {
             persistent_home: rights
                 .has_persistent_home()
                 .then(|| paths.home_of(agent, self.session.as_deref())),
+            sharing: Sharing::choose(Some(run), &self.publish, &policy_paths)?,
             rights: Some(rights.clone()),
             policy: Some(policy),
             files,
@@ -185,7 +186,7 @@ impl Run {
         if confinement == Confinement::Jail {
             // Only the plan knows what this jail can write, so the commands are resolved again.
             policy_paths.launch_writable =
-                plan.writable.iter().chain(&plan.persistent_home).cloned().collect();
+                plan.folders.writable.iter().chain(&plan.persistent_home).cloned().collect();
             let vault =
                 Vault::read(&loaded.policy, &policy_paths, &loaded.vault, &mut watched_files);
             if let Some(error) = vault.proxy_errors().next() {
@@ -278,11 +279,20 @@ impl Run {
         // If the proxy's state is not found here, the proxy keeps it somewhere else.
         files.retain_existing();
         let run = rights.as_ref().map(|rights| &rights.effective.run);
+        ensure!(
+            self.publish.is_empty() || !remote.policy.narrowed,
+            "a sub-agent, or a token with its own tools, cannot publish a port"
+        );
         let keeps_home = remote.policy.persistent_home
             && rights.as_ref().is_some_and(Rights::has_persistent_home);
         let inputs = PlanInputs {
             command: CommandLine::choose(self.words(), run, &policy_paths)?,
             persistent_home: keeps_home.then(|| paths.home_of(agent, session)),
+            sharing: Sharing::choose(
+                run.filter(|_| !remote.policy.narrowed),
+                &self.publish,
+                &policy_paths,
+            )?,
             rights,
             policy,
             files,

@@ -70,21 +70,28 @@ pub(crate) fn effective_settings(effective: &EffectivePolicy) -> Vec<Effective> 
         Effective::list("filesystem.writable", &effective.writable, "", values),
         Effective::single("filesystem.workspace", &effective.workspace),
         Effective::list("filesystem.hidden", &effective.hidden, "", values),
+        Effective::list("filesystem.readOnly", &effective.read_only, "", values),
         Effective::single("run.command", &effective.run.command),
         // The values are left out, because one may be a secret.
         Effective::list("run.env", &effective.run.env, "", |variables| {
             variables.iter().map(|(name, _)| Value::from(&**name)).collect()
         }),
         Effective::list("run.inheritEnv", &effective.run.inherit_env, "", values),
+        Effective::list("run.publish", &effective.run.publish, "", values),
+        Effective::list("run.sockets", &effective.run.sockets, "", values),
+        Effective::list("run.devices", &effective.run.devices, "", values),
     ];
-    let home = Some(Effective::single("run.home", &effective.run.home));
+    let if_changed = [
+        Effective::single("run.home", &effective.run.home),
+        Effective::single("run.limits", &effective.run.limits),
+    ];
     let domains =
         domains.into_iter().filter(|(tool, _)| effective.has_tool(*tool)).map(|(_, list)| list);
     always
         .into_iter()
         .chain(domains)
         .chain(if_set.into_iter().filter(|s| !s.value.is_null()))
-        .chain(home.filter(|home| home.layer != Layer::Default))
+        .chain(if_changed.into_iter().filter(|setting| setting.layer != Layer::Default))
         .collect()
 }
 

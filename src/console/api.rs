@@ -12,11 +12,14 @@ use super::explain::explain;
 use super::feed::FeedCache;
 use super::tunnels::OpenTunnels;
 use crate::audit::read::{LogFiles, Record};
+use crate::audit::review::{RunSummary, changed_files_line};
 use crate::config::{Policy, PolicyPaths, effective_settings};
 use crate::control::Operator;
 use crate::policy::Limits;
 use crate::store::{Replica, Store, Usage};
 use crate::sys::clock::millis;
+
+const RECENT_RUNS: u32 = 100;
 
 pub(super) struct Api {
     pub operator: Operator,
@@ -110,6 +113,20 @@ impl Api {
             "tokens": tokens.collect::<Vec<_>>(),
             "grants": stored.grants,
         }))
+    }
+
+    pub(super) fn runs(&self) -> anyhow::Result<Value> {
+        Ok(json!(self.operator.read(|store| store.recent_runs(RECENT_RUNS))?))
+    }
+
+    /// The lines of a launch's summary.
+    pub(super) fn run(&self, id: &str) -> anyhow::Result<Value> {
+        let run = self.operator.run(id)?;
+        let missing = || vec![("traffic", "the log here has no record of this launch".to_owned())];
+        let mut lines = RunSummary::of(&self.log, &run.instance)?
+            .map_or_else(missing, |summary| summary.lines());
+        lines.extend(changed_files_line(&run.changed_files));
+        Ok(json!(lines))
     }
 
     /// Explains the refusal in `record`, and suggests a rule that would allow the request now.

@@ -48,6 +48,7 @@ fn static_file(path: &str) -> Option<(&'static str, &'static str)> {
         "/dom.js" => (SCRIPT, include_str!("page/dom.js")),
         "/format.js" => (SCRIPT, include_str!("page/format.js")),
         "/main.js" => (SCRIPT, include_str!("page/main.js")),
+        "/runs.js" => (SCRIPT, include_str!("page/runs.js")),
         "/waiting.js" => (SCRIPT, include_str!("page/waiting.js")),
         _ => return None,
     })
@@ -124,6 +125,9 @@ fn call_api(
         ("GET", "/api/overview") => api.overview()?,
         ("GET", "/api/feed") => api.feed(query)?,
         ("GET", "/api/agent") => api.agent(&required("name")?, optional("session").as_deref())?,
+        ("GET", "/api/runs") => api.runs()?,
+        ("GET", "/api/run") => api.run(&required("id")?)?,
+        ("POST", "/api/stop-run") => json!(operator.stop_run(&required("id")?)?),
         ("POST", "/api/explain") => api.explain(body)?,
         ("POST", "/api/approve") => {
             let ttl = optional("ttl").map(|ttl| parse_duration(&ttl)).transpose();

@@ -38,6 +38,8 @@ pub(crate) struct ControlPlane {
     pub reloads: ReloadStats,
     pub liveness: Arc<Liveness>,
     pub notifier: Notifier,
+    /// Becomes true when an operator stops the launch that this process serves.
+    pub run_stopped: watch::Sender<bool>,
     snapshot: ArcSwap<Snapshot>,
     builder: Mutex<SnapshotBuilder>,
     changes: watch::Sender<()>,
@@ -76,10 +78,14 @@ impl ControlPlane {
 
     fn apply(&self, update: StoreUpdate) {
         let mut builder = self.builder.lock();
+        let stops_run = update.stops_run();
         let applied = builder.apply(update);
         // After a full read, freeing the old snapshot takes a while, so that comes last.
         let _previous = self.snapshot.swap(Arc::new(builder.snapshot()));
         drop(builder);
+        if stops_run {
+            self.run_stopped.send_replace(true);
+        }
         if applied == Applied::MayAffectRequests {
             self.changes.send_replace(());
         }

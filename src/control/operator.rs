@@ -13,7 +13,9 @@ use crate::audit::{ChainWriter, Change, Event, operator};
 use crate::config::StatePaths;
 use crate::config::{AuditSettings, Layers, Policy};
 use crate::policy::SandboxLevel;
-use crate::store::{ApprovalRecord, ApprovalRequest, ApprovalScope, Grant, Store, Token, new_id};
+use crate::store::{
+    ApprovalRecord, ApprovalRequest, ApprovalScope, Grant, RunRecord, Store, Token, new_id,
+};
 use crate::sys::clock;
 
 const NOT_RECORDED: &str = "the change took effect, but could not be written to the audit log";
@@ -120,6 +122,29 @@ impl Operator {
             .map(|t| Event::Token(Change { by, ..Change::of_token("revoke", t) }));
         self.record(&store, "token revoke", events).context(NOT_RECORDED)?;
         Ok(revoked_tokens)
+    }
+
+    pub(crate) fn run(&self, id: &str) -> anyhow::Result<RunRecord> {
+        let run = self.read(|store| store.run(id.trim()))?;
+        run.with_context(|| format!("there is no run {id:?}: see `egret runs list`"))
+    }
+
+    /// Tells a launch to stop, unless it has ended. Its process may take a moment to do so.
+    pub(crate) fn stop_run(&self, id: &str) -> anyhow::Result<RunRecord> {
+        let (run, store) = (self.run(id)?, self.store()?);
+        if store.stop_run(&run.id, &self.by)? {
+            let change = Change {
+                action: "stop",
+                by: &self.by,
+                credential: Some(&run.id),
+                agent: &run.agent,
+                session: run.session.as_deref(),
+                labels: run.labels.if_any(),
+                ..Change::default()
+            };
+            self.record(&store, "runs stop", [Event::RunStop(change)]).context(NOT_RECORDED)?;
+        }
+        Ok(run)
     }
 
     pub(crate) fn revoke_grant(&self, id: &str) -> anyhow::Result<Grant> {

@@ -17,7 +17,7 @@ use crate::config::{NotifyEvent, Policy};
 use crate::identity::{SnapshotBuilder, SnapshotInputs};
 use crate::limits::{CounterRegistry, sync_budgets};
 use crate::notify::{Notification, Notifier};
-use crate::store::{Follower, HEARTBEAT, Polled, Replica, Restore, Scope, Store};
+use crate::store::{Follower, HEARTBEAT, Polled, Replica, Restore, RunEnd, Scope, Store};
 use crate::sys::clock::monotonic_ms;
 use crate::sys::diagnostics::{error, info, warn};
 use crate::sys::memory;
@@ -52,7 +52,7 @@ pub(super) enum Job {
     Run(Owner, Work),
     /// The store sent a change notification.
     Changed,
-    Stop(oneshot::Sender<()>),
+    Stop(Option<Box<RunEnd>>, oneshot::Sender<()>),
 }
 
 #[derive(Debug)]
@@ -78,6 +78,7 @@ impl ControlPlane {
         let Polled::Changed(everything) = follower.poll(&store)? else {
             bail!("the first read of the store gave nothing");
         };
+        let run_stopped = watch::Sender::new(everything.stops_run());
         builder.apply(everything);
         sync_budgets(&agent_counters, &store, follower.scope().agent())?;
         let control = Arc::new(Self {
@@ -85,6 +86,7 @@ impl ControlPlane {
             reloads: Default::default(),
             liveness: Arc::default(),
             notifier: Notifier::new(Handle::try_current()?),
+            run_stopped,
             snapshot: ArcSwap::from_pointee(builder.snapshot()),
             builder: builder.into(),
             changes: watch::Sender::new(()),
@@ -167,10 +169,10 @@ impl ControlPlane {
         }
     }
 
-    /// Saves the remaining usage, and removes this proxy from the store's list of replicas.
-    pub(crate) async fn stop(&self) {
+    /// Saves the remaining usage and the end of a launch, and removes this proxy from the store's list of replicas.
+    pub(crate) async fn stop(&self, run_end: Option<Box<RunEnd>>) {
         let (done, stopped) = oneshot::channel();
-        let _ = self.store_jobs.send(Job::Stop(done));
+        let _ = self.store_jobs.send(Job::Stop(run_end, done));
         let _ = tokio::time::timeout(TIMEOUT, stopped).await;
     }
 }
@@ -197,9 +199,9 @@ impl StoreSync {
                 match job {
                     Job::Run(agent, work) => queue.push(agent, work),
                     Job::Changed => {}
-                    Job::Stop(done) => {
+                    Job::Stop(run_end, done) => {
                         run_jobs(&mut queue, &self.store);
-                        return self.stop(done);
+                        return self.stop(run_end.as_deref(), done);
                     }
                 }
             }
@@ -311,8 +313,10 @@ impl StoreSync {
         Ok(())
     }
 
-    fn stop(self, done: oneshot::Sender<()>) {
-        let saved = self.sync_budgets();
+    fn stop(self, run_end: Option<&RunEnd>, done: oneshot::Sender<()>) {
+        let saved = self
+            .sync_budgets()
+            .and_then(|()| run_end.map_or(Ok(()), |end| self.store.end_run(end)));
         if let Err(error) = saved.and_then(|()| self.store.deregister_replica(&self.replica)) {
             self.report_error(&error);
         }

@@ -125,6 +125,9 @@ impl SnapshotBuilder {
     }
 
     pub(crate) fn apply(&mut self, update: StoreUpdate) -> Applied {
+        if update.stops_run() {
+            self.inputs.local_tokens.clear();
+        }
         match update {
             StoreUpdate::Full(state) => {
                 self.replace_all(state);

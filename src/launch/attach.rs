@@ -10,7 +10,7 @@ use tokio::net::tcp::WriteHalf;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::denial_printer::DenialSender;
+use super::denial_printer::DenialPrinter;
 use super::remote::Remote;
 use crate::proxy::ListenerMode;
 use crate::tls::{FrameKind, MaybeTls, read_frame};
@@ -26,7 +26,7 @@ pub(super) fn serve(
     listener: std::net::TcpListener,
     mode: ListenerMode,
     remote: Arc<Remote>,
-    denials: DenialSender,
+    denials: DenialPrinter,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
@@ -45,7 +45,7 @@ pub(super) fn serve(
 struct Pipe {
     remote: Arc<Remote>,
     mode: ListenerMode,
-    denials: DenialSender,
+    denials: DenialPrinter,
 }
 
 impl Pipe {
@@ -57,7 +57,7 @@ impl Pipe {
                 Ok(()) => return,
                 Err(_) => proxy.reset_on_drop(),
             },
-            Err(error) => self.denials.send(format!("{error:#}")),
+            Err(error) => self.denials.print(format!("{error:#}")),
         }
         let _ = client.set_zero_linger();
     }
@@ -96,7 +96,7 @@ impl Pipe {
         while let Some((kind, payload)) = read_frame(&mut from_proxy).await? {
             match kind {
                 FrameKind::Data => to_client.write_all(&payload).await?,
-                FrameKind::Denial => self.denials.send(String::from_utf8_lossy(&payload).into()),
+                FrameKind::Denial => self.denials.print(String::from_utf8_lossy(&payload).into()),
                 FrameKind::Handshake | FrameKind::Accepted => {
                     return Err(ErrorKind::InvalidData.into());
                 }

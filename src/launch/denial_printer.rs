@@ -1,62 +1,49 @@
 //! Prints denials for the person at the terminal, because the child may not report them.
 
 use std::collections::HashSet;
-use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 
-use crate::sys::text::{notice, printable};
+use parking_lot::Mutex;
+use tracing::Level;
+
+use crate::sys::diagnostics::{self, Line};
+use crate::sys::text::printable;
 
 /// Bounds how much terminal output and memory a child can cause.
 const MAX_LINES: usize = 500;
 
-/// Prints each distinct line once, on its own thread, so that a blocked terminal delays no request.
-pub(crate) struct DenialPrinter {
-    lines: mpsc::SyncSender<Option<String>>,
-    thread: JoinHandle<()>,
-}
-
-/// Sends lines to a [`DenialPrinter`]. A line is dropped if the queue is full.
+/// Prints each distinct line once. Lines are only queued, so a blocked terminal delays no request.
 #[derive(Clone)]
-pub(super) struct DenialSender(mpsc::SyncSender<Option<String>>);
+pub(crate) struct DenialPrinter {
+    /// The lines that were printed, or `None` if printing is off.
+    seen: Option<Arc<Mutex<HashSet<String>>>>,
+}
 
 impl DenialPrinter {
     pub(crate) fn enabled() -> Self {
-        Self::start(MAX_LINES)
+        Self { seen: Some(Arc::default()) }
     }
 
     pub(crate) fn disabled() -> Self {
-        Self::start(0)
+        Self { seen: None }
     }
 
-    fn start(limit: usize) -> Self {
-        let (lines, receiver) = mpsc::sync_channel::<Option<String>>(MAX_LINES);
-        let thread = thread::spawn(move || {
-            let mut seen = HashSet::new();
-            let unseen =
-                receiver.iter().map_while(|line| line).filter(|line| seen.insert(line.clone()));
-            for (count, line) in (1..).zip(unseen.take(limit)) {
-                notice(printable(&line));
-                if count == limit {
-                    notice("Egret prints no more refusals: see `egret audit list`.");
-                }
-            }
-        });
-        Self { lines, thread }
+    pub(super) fn is_enabled(&self) -> bool {
+        self.seen.is_some()
     }
 
-    pub(super) fn sender(&self) -> DenialSender {
-        DenialSender(self.lines.clone())
-    }
-
-    /// Waits until every queued line is printed.
-    pub(super) fn finish(self) {
-        let _ = self.lines.send(None);
-        let _ = self.thread.join();
-    }
-}
-
-impl DenialSender {
-    pub(super) fn send(&self, line: String) {
-        let _ = self.0.try_send(Some(line));
+    pub(super) fn print(&self, line: String) {
+        let Some(mut seen) = self.seen.as_ref().map(|seen| seen.lock()) else { return };
+        if seen.len() >= MAX_LINES || seen.contains(&line) {
+            return;
+        }
+        diagnostics::enqueue(&Line::new(Level::INFO, printable(&line)));
+        seen.insert(line);
+        if seen.len() == MAX_LINES {
+            diagnostics::enqueue(&Line::new(
+                Level::INFO,
+                "Egret prints no more refusals: see `egret audit list`.",
+            ));
+        }
     }
 }

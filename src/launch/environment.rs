@@ -76,11 +76,15 @@ impl Environment {
         environment
     }
 
-    /// Applies `run.inheritEnv` and `run.env`.
-    pub(super) fn apply(&mut self, run: &RunSettings) {
+    /// Applies `run.inheritEnv` and `run.env`. The variables in `kept` are passed in whatever `inheritEnv` says.
+    pub(super) fn apply<'a>(&mut self, run: &'a RunSettings, kept: impl Iterator<Item = &'a str>) {
         if run.inherit_env.is_set() {
-            let globs =
-                run.inherit_env.items().map(String::as_str).chain(ALWAYS_INHERITED.split(' '));
+            let globs = run
+                .inherit_env
+                .items()
+                .map(String::as_str)
+                .chain(kept)
+                .chain(ALWAYS_INHERITED.split(' '));
             let globs: Vec<_> = globs.map(TextGlob::new).collect();
             self.remove(|name, _| !globs.iter().any(|glob| glob.matches(&name.to_string_lossy())));
             // Git fails if it is told of settings that it cannot find.

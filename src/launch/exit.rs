@@ -4,6 +4,9 @@ use std::process::{ExitCode, ExitStatus};
 
 use serde::{Deserialize, Serialize};
 
+/// The exit code when the command was not started. `env` and `timeout` use the same code.
+pub(crate) const NOT_LAUNCHED: u8 = 125;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Exit {
     Code(i32),

@@ -1,17 +1,17 @@
-//! The folders of the host that a launch uses, and those that it hides.
+//! The folders of the host that a launch uses, and those that it hides or keeps read-only.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
-use super::{hidden, workspace};
-use crate::policy::{EffectivePolicy, Home, WorkspaceAccess};
+use super::{path_patterns, workspace};
+use crate::policy::{EffectivePolicy, Home, RunLimits, WorkspaceAccess};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
 use crate::sys::text::notice;
 
 #[derive(Default)]
-pub(super) struct Folders {
+pub(crate) struct Folders {
     /// This, `writable` and `workspace` are real paths.
     pub workdir: PathBuf,
     pub writable: Vec<PathBuf>,
@@ -19,6 +19,8 @@ pub(super) struct Folders {
     /// policy shares the workspace.
     pub workspace: Vec<PathBuf>,
     pub hidden: BTreeSet<PathBuf>,
+    /// Some of these do not exist, and must not be created.
+    pub read_only: BTreeSet<PathBuf>,
     /// The symlinks through which the policy names the working folder and the writable ones.
     pub links: Vec<(PathBuf, PathBuf)>,
 }
@@ -70,9 +72,16 @@ impl Folders {
         }
         // A jail has its own root folder, and never shares the host's.
         writable.retain(|folder| folder.parent().is_some());
-        let hidden = hidden::find(effective.hidden.items(), &workdir)?;
-        let folders =
-            Self { workdir, writable, workspace, hidden, links: [links, root.links].concat() };
+        let hidden = path_patterns::hidden(effective.hidden.items(), &workdir)?;
+        let read_only = path_patterns::read_only(effective.read_only.items(), &workdir)?;
+        let folders = Self {
+            workdir,
+            writable,
+            workspace,
+            hidden,
+            read_only,
+            links: [links, root.links].concat(),
+        };
         if is_jailed {
             folders.warn(effective);
         }
@@ -89,6 +98,15 @@ impl Folders {
             notice(format_args!(
                 "warning: {} can be changed in place, but not replaced by a rename: make its folder writable if saving fails",
                 file.display()
+            ));
+        }
+        let may_be_file = |path: &&PathBuf| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().contains('.'))
+        };
+        for path in self.writable.iter().filter(|path| !path.exists()).filter(may_be_file) {
+            notice(format_args!(
+                "warning: {} does not exist, so the jail gets a folder of that name: if you mean a file, create it first",
+                path.display()
             ));
         }
         let writes_here = self.writable.iter().any(|folder| self.workdir.starts_with(folder));
@@ -108,6 +126,14 @@ fn check_can_be_honoured(effective: &EffectivePolicy, is_jailed: bool) -> anyhow
     ensure!(
         is_jailed || effective.hidden.items().next().is_none(),
         "filesystem.hidden needs a jail"
+    );
+    ensure!(
+        is_jailed || effective.read_only.items().next().is_none(),
+        "filesystem.readOnly needs a jail"
+    );
+    ensure!(
+        is_jailed || effective.run.limits.value == RunLimits::default(),
+        "run.limits needs a jail"
     );
     // Outside a jail, whatever a jailed run left in that home would run unconfined.
     ensure!(

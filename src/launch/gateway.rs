@@ -1,29 +1,39 @@
 //! The destination of a launched process's traffic: a proxy embedded in this process, or a remote
 //! one.
 
-use std::net::{SocketAddrV4, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
+use tokio::sync::mpsc;
 
-use super::denial_printer::{DenialPrinter, DenialSender};
-use super::exit::Exit;
+use super::denial_printer::DenialPrinter;
+use super::exit::{Exit, NOT_LAUNCHED};
+use super::listeners::{self, JailListeners};
 use super::remote::Remote;
-use super::{Plan, attach, listeners};
+use super::{Plan, attach};
+use crate::audit::read::LogFiles;
+use crate::audit::review::{RunSummary, changed_files_line};
 use crate::audit::{Event, Run, operator};
 use crate::config::PolicyPaths;
 use crate::config::StatePaths;
 use crate::control::{LoadedPolicy, Role};
 use crate::identity::{CredentialKey, TokenSecret};
-use crate::policy::Rights;
+use crate::policy::{Rights, SandboxLevel};
 use crate::proxy::{Listener, ListenerMode, Listeners, Server, ServerOptions};
-use crate::store::Token;
+use crate::store::{ChangedFiles, Launch, RunEnd, Token};
+use crate::sys::diagnostics::{self, FullScreenGuard};
 use crate::sys::files::WatchedFiles;
+use crate::sys::text::{notice, printable};
 use crate::tls::LeafCache;
 
 /// How long data that the child sent just before it exited may take to reach the origin.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// After `egret runs stop`, how long the command has between SIGTERM and SIGKILL.
+pub(crate) const STOP_GRACE: Duration = Duration::from_secs(5);
+const STOP_SIGNALS: [i32; 2] = [15, 9];
 
 pub(crate) enum Gateway {
     Embedded(Box<EmbeddedProxy>),
@@ -47,20 +57,24 @@ pub(crate) struct EmbeddedProxy {
 pub(super) struct RunningGateway {
     backend: Backend,
     denial_printer: DenialPrinter,
+    full_screen_guard: FullScreenGuard,
 }
 
 enum Backend {
-    Embedded {
-        server: Server,
-        token: Box<Token>,
-        key: CredentialKey,
-        sandbox: crate::policy::SandboxLevel,
-    },
-    Remote(Arc<Remote>, DenialSender),
+    Embedded(Box<EmbeddedServer>),
+    Remote(Arc<Remote>),
+}
+
+struct EmbeddedServer {
+    server: Server,
+    token: Token,
+    key: CredentialKey,
+    sandbox: SandboxLevel,
+    log_files: LogFiles,
 }
 
 impl Gateway {
-    pub(super) fn jail_listeners(&self) -> Vec<(SocketAddrV4, ListenerMode)> {
+    pub(super) fn jail_listeners(&self) -> JailListeners {
         match self {
             Self::Embedded(proxy) => {
                 let lists =
@@ -81,44 +95,56 @@ impl Gateway {
     /// know about so that they refuse to connect to them.
     pub(super) fn start(
         self,
+        plan: &Plan,
         listeners: Listeners,
         denial_printer: DenialPrinter,
     ) -> anyhow::Result<RunningGateway> {
-        let denial_sender = denial_printer.sender();
         let backend = match self {
-            Self::Remote(remote) => Backend::Remote(remote, denial_sender),
+            Self::Remote(remote) => Backend::Remote(remote),
             Self::Embedded(proxy) => {
-                let EmbeddedProxy {
-                    policy_paths,
-                    watched_files,
-                    loaded,
-                    paths,
-                    leaf_cache,
-                    rights,
-                    token,
-                    secret,
-                } = *proxy;
-                let server = Server::start(ServerOptions {
-                    role: Role::Run,
-                    policy_paths,
-                    sources: watched_files,
-                    loaded,
-                    paths,
-                    listeners,
-                    leaf_cache,
-                    local_tokens: vec![token.clone()],
-                    tap: None,
-                    observer: Some(Box::new(move |line| denial_sender.send(line))),
-                })?;
-                Backend::Embedded {
-                    server,
-                    token: Box::new(token),
-                    key: CredentialKey::Secret(secret.digest()),
-                    sandbox: rights.effective.sandbox.value,
-                }
+                Backend::Embedded(Box::new(proxy.start(plan, listeners, denial_printer.clone())?))
             }
         };
-        Ok(RunningGateway { backend, denial_printer })
+        Ok(RunningGateway {
+            backend,
+            denial_printer,
+            full_screen_guard: diagnostics::spare_full_screen_programs(),
+        })
+    }
+}
+
+impl EmbeddedProxy {
+    fn start(
+        self,
+        plan: &Plan,
+        listeners: Listeners,
+        printer: DenialPrinter,
+    ) -> anyhow::Result<EmbeddedServer> {
+        let Self { policy_paths, watched_files, loaded, paths, leaf_cache, rights, token, secret } =
+            self;
+        let log_files = LogFiles::local(&paths.audit);
+        let launch = Launch {
+            token: token.clone(),
+            by: operator(),
+            program: plan.program.as_ref().map(|program| program.display().to_string()),
+            workdir: plan.folders.workdir.display().to_string(),
+        };
+        let server = Server::start(ServerOptions {
+            role: Role::Run,
+            policy_paths,
+            sources: watched_files,
+            loaded,
+            paths,
+            listeners,
+            leaf_cache,
+            local_tokens: vec![token.clone()],
+            launch: Some(launch),
+            tap: None,
+            observer: Some(Box::new(move |line| printer.print(line))),
+        })?;
+        let (key, sandbox) =
+            (CredentialKey::Secret(secret.digest()), rights.effective.sandbox.value);
+        Ok(EmbeddedServer { server, token, key, sandbox, log_files })
     }
 }
 
@@ -130,12 +156,15 @@ impl RunningGateway {
         listener_mode: ListenerMode,
     ) -> std::io::Result<()> {
         match &mut self.backend {
-            Backend::Embedded { server, key, .. } => {
-                server.serve(Listener::adopt(listener, listener_mode, Some(key.clone()))?)
+            Backend::Embedded(own) => {
+                own.server.serve(Listener::adopt(listener, listener_mode, Some(own.key.clone()))?)
             }
-            Backend::Remote(remote, denial_sender) => {
-                attach::serve(listener, listener_mode, Arc::clone(remote), denial_sender.clone())?
-            }
+            Backend::Remote(remote) => attach::serve(
+                listener,
+                listener_mode,
+                Arc::clone(remote),
+                self.denial_printer.clone(),
+            )?,
         }
         Ok(())
     }
@@ -145,54 +174,107 @@ impl RunningGateway {
     pub(super) async fn record_launch(&self, plan: &Plan) -> anyhow::Result<()> {
         let first_failure = plan.first_failure();
         let action = if first_failure.is_some() { "refuse" } else { "launch" };
-        let recorded = self.record(plan, action, first_failure.as_deref(), None).await;
+        let recorded = match &self.backend {
+            Backend::Embedded(own) => {
+                own.record(Run { detail: first_failure.as_deref(), ..own.event(action, plan) })
+                    .await
+            }
+            Backend::Remote(_) => true,
+        };
         first_failure.map_or(Ok(()), |message| Err(anyhow::anyhow!(message)))?;
         ensure!(recorded, "cannot write the audit log");
         Ok(())
     }
 
-    pub(super) async fn finish(
-        self,
-        plan: &Plan,
-        result: anyhow::Result<Exit>,
-    ) -> anyhow::Result<Exit> {
-        if let Ok(exit) = &result {
-            self.record(plan, "exit", None, Some(exit.status())).await;
+    /// The signals to send to the command if an operator stops the launch.
+    pub(super) fn stop_signals(&self) -> mpsc::Receiver<i32> {
+        let (sender, receiver) = mpsc::channel(STOP_SIGNALS.len());
+        if let Backend::Embedded(own) = &self.backend {
+            let mut stopped = own.server.run_stopped();
+            tokio::spawn(async move {
+                if stopped.wait_for(|&is_stopped| is_stopped).await.is_ok() {
+                    diagnostics::warn!("an operator has stopped this launch");
+                    for signal in STOP_SIGNALS {
+                        let _ = sender.try_send(signal);
+                        tokio::time::sleep(STOP_GRACE).await;
+                    }
+                }
+            });
         }
-        if let Backend::Embedded { server, .. } = self.backend
-            && let Err(error) = server.stop(tokio::time::sleep(DRAIN_TIMEOUT)).await
-        {
-            crate::sys::text::notice(format_args!("error: {error}"));
-        }
-        self.denial_printer.finish();
-        result
+        receiver
     }
 
-    /// Returns whether the record was written. The command's arguments are left out, because they
-    /// may contain secrets.
-    async fn record(
-        &self,
+    /// Records the end of the launch, stops the proxy, and prints a summary.
+    pub(super) async fn finish(self, plan: &Plan, exit: Option<Exit>, files: ChangedFiles) {
+        let Self { backend, denial_printer, full_screen_guard } = self;
+        drop(full_screen_guard);
+        let review = changed_files_line(&files);
+        let (heading, traffic) = match backend {
+            Backend::Embedded(own) => (
+                format!("Egret run {}", own.token.id),
+                own.finish(plan, exit, files, &denial_printer).await,
+            ),
+            Backend::Remote(_) => ("Egret run".to_owned(), Ok(None)),
+        };
+        let traffic = traffic
+            .inspect_err(|error| notice(format_args!("error: {error:#}")))
+            .unwrap_or_default();
+        let lines: Vec<_> = traffic.iter().flat_map(RunSummary::lines).chain(review).collect();
+        if !lines.is_empty() {
+            notice(format_args!("{heading} has ended."));
+            lines
+                .iter()
+                .for_each(|(name, text)| notice(format_args!("  {name:8} {}", printable(text))));
+        }
+    }
+}
+
+impl EmbeddedServer {
+    async fn finish(
+        mut self,
         plan: &Plan,
-        action: &str,
-        detail: Option<&str>,
-        status: Option<i32>,
-    ) -> bool {
-        let Backend::Embedded { server, token, sandbox, .. } = &self.backend else { return true };
-        let program = plan.program.as_ref().map(|program| program.to_string_lossy());
-        let run = Run {
+        exit: Option<Exit>,
+        files: ChangedFiles,
+        printer: &DenialPrinter,
+    ) -> anyhow::Result<Option<RunSummary>> {
+        let status = exit.map(Exit::status);
+        if status.is_some() {
+            let changed_files = Some(&files).filter(|files| files.count > 0 || files.incomplete);
+            self.record(Run { status, changed_files, ..self.event("exit", plan) }).await;
+        }
+        let instance = self.server.instance.clone();
+        self.server.end_run(RunEnd {
+            token: self.token,
+            status: status.unwrap_or(NOT_LAUNCHED.into()),
+            files,
+        });
+        self.server.stop(tokio::time::sleep(DRAIN_TIMEOUT)).await?;
+        if printer.is_enabled() { RunSummary::of(&self.log_files, &instance) } else { Ok(None) }
+    }
+
+    /// The command's arguments are left out, because they may contain secrets.
+    fn event<'a>(&'a self, action: &'a str, plan: &'a Plan) -> Run<'a> {
+        let token = &self.token;
+        Run {
             action,
-            by: &operator(),
+            by: operator(),
             credential: &token.id,
             agent: &token.agent,
             session: token.session.as_deref(),
             tool: token.tool.as_deref(),
             labels: token.labels.if_any(),
-            sandbox: *sandbox,
+            sandbox: self.sandbox,
             confinement: plan.confinement.into(),
-            program: program.as_deref(),
-            detail,
-            status,
-        };
-        server.record(&Event::Run(run)).written().await
+            program: plan.program.as_ref().map(|program| program.to_string_lossy()),
+            published: Some(&plan.sharing.ports).filter(|ports| !ports.is_empty()),
+            detail: None,
+            status: None,
+            changed_files: None,
+        }
+    }
+
+    /// Returns whether the record was written.
+    async fn record(&self, run: Run<'_>) -> bool {
+        self.server.record(&Event::Run(run)).written().await
     }
 }

@@ -14,12 +14,14 @@ mod environment;
 mod exit;
 mod folders;
 mod gateway;
-mod hidden;
+mod git_folder;
 #[cfg_attr(not(target_os = "linux"), path = "no_jail.rs")]
 pub(crate) mod jail;
 mod listeners;
+mod path_patterns;
 mod plan;
 mod remote;
+mod sharing;
 mod trust;
 mod unjailed;
 mod workspace;
@@ -29,10 +31,11 @@ pub(crate) use command::{CommandLine, TrailingArguments};
 pub(crate) use denial_printer::DenialPrinter;
 pub(crate) use egret_files::EgretFiles;
 pub(crate) use environment::{Environment, proxy_variables};
-pub(crate) use exit::Exit;
-pub(crate) use gateway::{EmbeddedProxy, Gateway};
+pub(crate) use exit::{Exit, NOT_LAUNCHED};
+pub(crate) use gateway::{EmbeddedProxy, Gateway, STOP_GRACE};
 pub(crate) use plan::{Confinement, Plan, PlanInputs};
 pub(crate) use remote::Remote;
+pub(crate) use sharing::Sharing;
 pub(crate) use trust::TrustConfig;
 
 /// Runs the plan's command and waits for it to exit.

@@ -1,7 +1,6 @@
 //! What to run, in which folder and under which confinement, and the checks that may forbid the
 //! launch.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,9 +10,9 @@ use serde::Serialize;
 
 use super::command::{BOTH_FORMS, CommandLine};
 use super::folders::Folders;
-use super::{EgretFiles, Remote, TrustConfig};
+use super::{EgretFiles, Remote, Sharing, TrustConfig};
 use crate::config::Policy;
-use crate::policy::{Rights, SandboxLevel};
+use crate::policy::{Rights, RunLimits, SandboxLevel};
 use crate::sys::files::create_private_folder;
 use crate::sys::program::{is_same_program, locate};
 use crate::sys::resolved_path::ResolvedPath;
@@ -23,6 +22,7 @@ use crate::sys::text::notice;
 pub(crate) struct PlanInputs<'a> {
     pub command: CommandLine,
     pub persistent_home: Option<PathBuf>,
+    pub sharing: Sharing,
     /// `None` if the credential belongs to a remote proxy and no local policy describes it.
     pub rights: Option<Rights>,
     pub policy: Option<Arc<Policy>>,
@@ -50,15 +50,12 @@ pub(crate) struct Plan {
     pub task: Vec<OsString>,
     /// `None` if the program was not found.
     pub program: Option<PathBuf>,
-    pub workdir: PathBuf,
-    pub writable: Vec<PathBuf>,
+    pub folders: Folders,
     pub readable: Vec<PathBuf>,
     /// The folder that is kept as the command's home.
     pub persistent_home: Option<PathBuf>,
-    /// See [`Folders`] for this and the next two.
-    pub workspace: Vec<PathBuf>,
-    pub hidden: BTreeSet<PathBuf>,
-    pub(super) links: Vec<(PathBuf, PathBuf)>,
+    pub sharing: Sharing,
+    pub(super) limits: RunLimits,
     pub confinement: Confinement,
     pub checks: Vec<Check>,
     pub(super) files: EgretFiles,
@@ -79,6 +76,7 @@ impl Plan {
         let PlanInputs {
             command,
             persistent_home,
+            sharing,
             rights,
             policy,
             mut files,
@@ -90,8 +88,7 @@ impl Plan {
         let name = command.first().context("name the command to run")?;
         let effective = rights.as_ref().map(|rights| &*rights.effective);
         let current_dir = std::env::current_dir().context("cannot find the current folder")?;
-        let Folders { workdir, mut writable, workspace, hidden, links } =
-            Folders::find(effective, &current_dir, confinement == Confinement::Jail)?;
+        let mut folders = Folders::find(effective, &current_dir, confinement == Confinement::Jail)?;
         if remote
             .zip(effective)
             .is_some_and(|(remote, effective)| !remote.policy.matches_local(effective))
@@ -99,9 +96,10 @@ impl Plan {
             notice(
                 "warning: nothing is writable, as the policy here gives other tools than the proxy's does",
             );
-            writable.clear();
+            folders.writable.clear();
         }
-        let program = locate(name, &workdir);
+        let workdir = &folders.workdir;
+        let program = locate(name, workdir);
 
         let policy_folder = files.policy.parent().unwrap_or(Path::new(""));
         let mut checks = Vec::new();
@@ -129,7 +127,7 @@ impl Plan {
                 );
             }
             let verdict = rights
-                .check_command_list(|entry| is_same_program(entry, policy_folder, name, &workdir));
+                .check_command_list(|entry| is_same_program(entry, policy_folder, name, workdir));
             let detail = match verdict.rule {
                 Some(rule) => format!("matches {rule:?} in exec.allowedCommands"),
                 None if verdict.allowed => "exec.allowedCommands is not set".to_owned(),
@@ -139,7 +137,7 @@ impl Plan {
         }
         if let Some(listed) = remote.and_then(|remote| remote.policy.commands.as_ref()) {
             let is_listed =
-                listed.iter().any(|entry| is_same_program(entry, policy_folder, name, &workdir));
+                listed.iter().any(|entry| is_same_program(entry, policy_folder, name, workdir));
             check(
                 "command",
                 is_listed,
@@ -163,7 +161,10 @@ impl Plan {
         let mut environment =
             super::Environment::inherit(policy.as_deref(), remote.map(|remote| &*remote.secret));
         if let Some(effective) = effective {
-            environment.apply(&effective.run);
+            environment.apply(
+                &effective.run,
+                sharing.sockets.iter().filter_map(|(_, variable)| variable.as_deref()),
+            );
         }
         let placeholders = match remote {
             Some(remote) => remote.policy.placeholders.clone(),
@@ -197,13 +198,11 @@ impl Plan {
             command,
             task,
             program,
-            workdir,
-            writable,
+            folders,
             readable,
             persistent_home,
-            workspace,
-            hidden,
-            links,
+            sharing,
+            limits: effective.map(|effective| effective.run.limits.value).unwrap_or_default(),
             confinement,
             checks,
             files,

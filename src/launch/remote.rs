@@ -53,6 +53,8 @@ pub(crate) struct RemotePolicy {
     pub ca_certificate: Option<CertificateDer<'static>>,
     /// The credential may use its agent's persistent home.
     pub persistent_home: bool,
+    /// The credential is a sub-agent's, or has its own tools.
+    pub narrowed: bool,
     tools: Vec<String>,
     sandbox: String,
 }
@@ -111,6 +113,8 @@ impl Remote {
             opens_tls: bool,
             #[serde(default)]
             persistent_home: bool,
+            #[serde(default)]
+            narrowed: bool,
         }
         #[derive(Deserialize)]
         struct SecretEntry {
@@ -139,6 +143,7 @@ impl Remote {
             ports: policy.allowed_ports,
             commands: policy.allowed_commands,
             persistent_home: policy.persistent_home,
+            narrowed: policy.narrowed,
             tools: policy.tools,
             sandbox: policy.sandbox,
             placeholders: policy

@@ -12,6 +12,7 @@ use super::gateway::{Gateway, RunningGateway};
 use super::{DenialPrinter, Exit, Plan, TrustConfig};
 use crate::identity::CredentialKey;
 use crate::proxy::{Listener, ListenerMode, Listeners};
+use crate::store::ChangedFiles;
 use crate::sys::signals::{ReceivedSignal, SignalReceiver};
 
 pub(super) async fn launch(
@@ -40,11 +41,13 @@ pub(super) async fn launch(
     let flags = chromium_flags(&url).into_iter().chain(spki_flag);
     let flags: Vec<_> = flags.filter(|_| browser == Some(Browser::Chromium)).collect();
     let running = gateway.start(
+        plan,
         Listeners::only(Listener::adopt(listener, ListenerMode::Proxy, implicit_credential)?),
         denial_printer,
     )?;
     let result = run(plan, &running, &url, &flags).await;
-    running.finish(plan, result).await
+    running.finish(plan, result.as_ref().ok().copied(), ChangedFiles::default()).await;
+    result
 }
 
 async fn run(
@@ -73,16 +76,18 @@ async fn run(
     command
         .args(flags)
         .args(&plan.command[1..])
-        .current_dir(&plan.workdir)
+        .current_dir(&plan.folders.workdir)
         .env_clear()
         .envs(variables);
     let child = crate::sys::descriptors::with_original_limit(|| command.spawn());
     let mut child = child.with_context(|| format!("cannot run {}", program.display()))?;
     crate::sys::descriptors::close_stdout();
+    let mut stop_signals = running.stop_signals();
     loop {
         tokio::select! {
             status = child.wait() => return Ok(status?.into()),
-            signal = signals.next() => forward_signal(&signal, &child),
+            signal = signals.next() => forward_signal(&signal, &mut child),
+            Some(number) = stop_signals.recv() => send_signal(number, &mut child),
         }
     }
 }
@@ -95,16 +100,23 @@ fn write_trust_files(trust: &TrustConfig) -> std::io::Result<TempDir> {
     Ok(folder)
 }
 
+/// A signal from the terminal has reached the child already.
+fn forward_signal(signal: &ReceivedSignal, child: &mut Child) {
+    if !signal.from_terminal {
+        send_signal(signal.number, child);
+    }
+}
+
 #[cfg(unix)]
-fn forward_signal(signal: &ReceivedSignal, child: &Child) {
+fn send_signal(number: i32, child: &mut Child) {
     use rustix::process::{Pid, Signal, kill_process};
     let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-    if let (Some(pid), Some(signal), false) =
-        (pid, Signal::from_named_raw(signal.number), signal.from_terminal)
-    {
+    if let Some((pid, signal)) = pid.zip(Signal::from_named_raw(number)) {
         let _ = kill_process(pid, signal);
     }
 }
 
 #[cfg(not(unix))]
-fn forward_signal(_: &ReceivedSignal, _: &Child) {}
+fn send_signal(_: i32, child: &mut Child) {
+    let _ = child.start_kill();
+}

@@ -1,17 +1,14 @@
 //! Finds the git repository that holds a folder.
 //!
-//! An agent may have written every file that is read here, so git itself is never run, and a folder
-//! outside the workspace is trusted only if it points back.
+//! An agent can write the files that point to a git directory, so one outside the workspace is trusted
+//! only if it points back.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::git_folder;
 use crate::sys::resolved_path::ResolvedPath;
-
-const MAX_FILE: u64 = 1 << 20;
 
 /// The top of the repository that holds `folder`, or else `folder`. A repository that holds the whole
 /// home folder does not count, and neither does one that another user created above `folder`.
@@ -43,37 +40,19 @@ pub(super) fn is_repository_missing(folder: &Path, shared: &[PathBuf]) -> bool {
     needed.into_iter().any(|path| !shared.iter().any(|own| path.starts_with(own)))
 }
 
-/// The folders in which a repository keeps the state of its other worktrees, each with that worktree's `.git`.
-/// `folder` is a checkout or a git directory.
-pub(super) fn worktrees(folder: &Path) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-    let lists = [".git/worktrees", "worktrees"].map(|name| folder.join(name));
-    let entries = lists.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    entries.filter_map(|entry| {
-        Some((entry.path(), follow(&entry.path(), &read(&entry.path().join("gitdir"))?)))
-    })
-}
-
 /// The git directory of a worktree or a submodule, if that is outside `root`.
 fn outer_git_folder(root: &Path) -> anyhow::Result<Option<PathBuf>> {
     let pointer = root.join(".git");
-    let git_folder = match read(&pointer) {
-        Some(text) => follow(root, text.trim_start_matches("gitdir:")),
-        None => ResolvedPath::resolve(&pointer).real_path,
-    };
-    if git_folder.starts_with(root) {
+    let own = git_folder::of_checkout(root);
+    if own.starts_with(root) {
         return Ok(None);
     }
     let of_worktree = || {
-        let common = git_folder.parent().filter(|list| list.ends_with("worktrees"))?.parent()?;
-        let points_back = follow(&git_folder, &read(&git_folder.join("gitdir"))?) == pointer;
+        let common = own.parent().filter(|list| list.ends_with("worktrees"))?.parent()?;
+        let points_back = git_folder::worktree_pointer(&own)? == pointer;
         (points_back && common.join("HEAD").is_file()).then(|| common.to_owned())
     };
-    let of_submodule = || {
-        let config = read(&git_folder.join("config"))?;
-        let mut settings = config.lines().filter_map(|line| line.split_once('='));
-        let (_, worktree) = settings.find(|(key, _)| key.trim() == "worktree")?;
-        (follow(&git_folder, worktree) == root).then(|| git_folder.clone())
-    };
+    let of_submodule = || (git_folder::configured_checkout(&own)? == root).then(|| own.clone());
     let found = of_worktree().or_else(of_submodule).filter(|found| !holds_home(found));
     found.map(Some).with_context(|| {
         format!(
@@ -81,16 +60,6 @@ fn outer_git_folder(root: &Path) -> anyhow::Result<Option<PathBuf>> {
             pointer.display()
         )
     })
-}
-
-fn follow(base: &Path, text: &str) -> PathBuf {
-    ResolvedPath::resolve(&base.join(text.trim())).real_path
-}
-
-/// Reads only a regular file, because opening a named pipe would block.
-fn read(path: &Path) -> Option<String> {
-    let file = path.is_file().then(|| File::open(path).ok())??;
-    std::io::read_to_string(file.take(MAX_FILE)).ok()
 }
 
 fn holds_home(folder: &Path) -> bool {

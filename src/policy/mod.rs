@@ -36,7 +36,7 @@ pub(crate) use model::request_rule::{RequestPattern, RequestRule};
 pub use model::rights::Rights;
 pub(crate) use model::rule::{Pattern, Rule};
 pub(crate) use model::rule_set::RuleSet;
-pub(crate) use model::run::{Home, RunConfig, RunSettings};
+pub(crate) use model::run::{Home, RunConfig, RunLimits, RunSettings};
 pub(crate) use model::scheme::Scheme;
 pub(crate) use model::secret::{AwsScope, AwsSignature, PathSlot, Placement, SecretRule};
 pub(crate) use model::service::definition::{Account, DownloadService, Service, ServiceKind};

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -27,7 +28,7 @@ use crate::config::PolicyPaths;
 use crate::config::StatePaths;
 use crate::control::{ControlPlane, LoadedPolicy, Reloader, Role};
 use crate::identity::SnapshotInputs;
-use crate::store::{Replica, Scope, Store, Token};
+use crate::store::{Launch, Replica, RunEnd, Scope, Store, Token};
 use crate::sys::files::WatchedFiles;
 use crate::sys::interfaces::local_addresses;
 use crate::tls::{CaFiles, LeafCache};
@@ -58,6 +59,8 @@ pub(crate) struct ServerOptions {
     pub leaf_cache: LeafCache,
     /// Tokens that are valid only in this process.
     pub local_tokens: Vec<Token>,
+    /// The launch that this proxy serves, which is listed in the store.
+    pub launch: Option<Launch>,
     /// Receives a copy of each batch of records.
     pub tap: Option<mpsc::SyncSender<Vec<u8>>>,
     pub observer: Option<DenialObserver>,
@@ -91,6 +94,7 @@ impl ServerOptions {
             listeners,
             leaf_cache,
             local_tokens,
+            launch: None,
             tap: None,
             observer: None,
         })
@@ -98,6 +102,9 @@ impl ServerOptions {
 }
 
 pub(crate) struct Server {
+    /// The name of this process's audit chain.
+    pub instance: String,
+    run_end: Option<Box<RunEnd>>,
     control: Arc<ControlPlane>,
     recorder: Arc<Recorder>,
     registry: Arc<Registry>,
@@ -125,6 +132,7 @@ impl Server {
             listeners,
             leaf_cache,
             local_tokens,
+            launch,
             tap,
             observer,
         } = setup;
@@ -147,8 +155,17 @@ impl Server {
         writer.start_chain(&store, role.into(), &Event::Start(start))?;
 
         let (instance, head) = (writer.instance().to_owned(), writer.durable_head());
-        let replica =
-            Replica { instance, listen, bound: bound.clone(), head, ..Replica::default() };
+        launch
+            .iter()
+            .try_for_each(|launch| store.add_run(launch, &instance))
+            .context("cannot use the store")?;
+        let replica = Replica {
+            instance: instance.clone(),
+            listen,
+            bound: bound.clone(),
+            head,
+            ..Replica::default()
+        };
         let scope = match (role, local_tokens.first()) {
             (Role::Run, Some(Token { agent, digest, .. })) => {
                 Scope::Agent { agent: agent.clone(), root: Some(digest.clone()) }
@@ -223,6 +240,8 @@ impl Server {
         let supervisor = Supervisor::start(Arc::clone(&control), Arc::clone(&registry))?;
 
         let mut server = Self {
+            instance,
+            run_end: None,
             control,
             recorder,
             registry,
@@ -248,6 +267,16 @@ impl Server {
 
     pub(crate) fn record(&self, event: &Event<'_>) -> WriteReceipt {
         self.recorder.log.append(event)
+    }
+
+    /// The value becomes true when an operator stops the launch.
+    pub(crate) fn run_stopped(&self) -> watch::Receiver<bool> {
+        self.control.run_stopped.subscribe()
+    }
+
+    /// [`Self::stop`] saves this in the store.
+    pub(crate) fn end_run(&mut self, end: RunEnd) {
+        self.run_end = Some(Box::new(end));
     }
 
     pub(crate) fn reload(&self) {
@@ -278,7 +307,7 @@ impl Server {
         self.recorder.record_suppressed();
         let is_closed = self.recorder.log.close(&Event::Stop, SHUTDOWN_STEP).await;
         // This follows the last record, so that the store learns where the chain ended.
-        self.control.stop().await;
+        self.control.stop(self.run_end).await;
         self.control.notifier.flush(SHUTDOWN_STEP).await;
         ensure!(is_closed, "the last records could not be written to the audit log");
         Ok(())

@@ -11,6 +11,7 @@ mod location;
 mod migrations;
 mod postgres;
 mod replicas;
+mod runs;
 mod skew;
 mod sql;
 mod sqlite;
@@ -33,6 +34,7 @@ pub(crate) use labels::{Label, Labels};
 pub(crate) use location::Location;
 pub(crate) use postgres::Url;
 pub(crate) use replicas::{HEARTBEAT, Replica, ReplicaStatus};
+pub(crate) use runs::{ChangedFiles, Launch, RunEnd, RunRecord, RunState};
 #[cfg(test)]
 pub(crate) use skew::testing::StoreWithClock;
 pub(crate) use state::{ChangedKeys, Scope, StoreUpdate, StoredState};

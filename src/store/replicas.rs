@@ -151,7 +151,7 @@ impl Store {
     }
 }
 
-fn host_name() -> String {
+pub(super) fn host_name() -> String {
     whoami::hostname().unwrap_or_default()
 }
 

@@ -48,6 +48,8 @@ pub(crate) struct StoredState {
     pub approval_decisions: HashMap<String, ApprovalDecision>,
     /// Where the running proxies listen.
     pub listeners: Vec<SocketAddr>,
+    /// An operator has stopped the launch whose token is the root of the scope.
+    pub is_run_stopped: bool,
 }
 
 #[derive(Debug)]
@@ -60,8 +62,16 @@ pub(crate) enum StoreUpdate {
 
 impl StoreUpdate {
     pub(crate) fn has_suspension(&self) -> bool {
+        !self.state().suspended.is_empty()
+    }
+
+    pub(crate) fn stops_run(&self) -> bool {
+        self.state().is_run_stopped
+    }
+
+    fn state(&self) -> &StoredState {
         let (Self::Full(state) | Self::Partial { current: state, .. }) = self;
-        !state.suspended.is_empty()
+        state
     }
 }
 
@@ -91,6 +101,7 @@ impl Store {
                 Scope::Agent { agent, root } => {
                     if let Some(root) = root {
                         state.tokens = self.live_sub_agents(agent, root)?;
+                        state.is_run_stopped = self.is_run_stopped(root)?;
                     }
                     self.read_agents_into(&mut state, [agent])?;
                 }
@@ -123,6 +134,10 @@ impl Store {
             ..StoredState::default()
         };
         current.tokens.retain(|token| scope.has_token(token));
+        if let Scope::Agent { root: Some(root), .. } = scope {
+            current.is_run_stopped =
+                changed.token_digests.contains(root) && self.is_run_stopped(root)?;
+        }
         self.read_agents_into(&mut current, &changed.agents)?;
         if changed.listeners {
             current.listeners = self.listeners()?;

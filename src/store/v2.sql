@@ -58,3 +58,23 @@ ALTER TABLE suspensions ADD notified INTEGER NOT NULL DEFAULT 1;
 
 -- A JSON object. A sub-agent's row also has the labels that it inherits.
 ALTER TABLE tokens ADD labels TEXT NOT NULL DEFAULT '{}';
+
+-- The launches of `egret run`.
+CREATE TABLE runs (
+    id            TEXT PRIMARY KEY,
+    digest        TEXT NOT NULL UNIQUE, -- of the launch's token, which is the root of its sub-agents
+    agent         TEXT NOT NULL,
+    session       TEXT,
+    labels        TEXT NOT NULL,
+    launched_by   TEXT NOT NULL,
+    host          TEXT NOT NULL,
+    instance      TEXT NOT NULL,
+    program       TEXT,
+    workdir       TEXT NOT NULL,
+    started       INTEGER NOT NULL,
+    ended         INTEGER,
+    status        INTEGER,
+    stopped_by    TEXT,
+    changed_files TEXT NOT NULL DEFAULT '{}'
+) STRICT;
+CREATE INDEX runs_by_start ON runs (started);

@@ -244,3 +244,29 @@ fn an_hour_of_traffic_is_rendered_in_light_and_dark_and_on_a_narrow_screen() {
     assert_eq!(tab.eval("document.documentElement.scrollWidth <= innerWidth"), true);
     assert_clean(&tab, &base);
 }
+
+#[test]
+fn an_operator_finds_a_run_and_stops_it() {
+    let testbed = Testbed::new(tools(json!({ "sandbox": "none" })));
+    let script = "curl -s https://no.test; echo started; exec sleep 600";
+    let line = format!("run --agent a --label 'job=<b>7</b>' -- sh -c '{script}'");
+    let mut run = BackgroundCommand::spawn(
+        testbed.dir.command(&line).env("PATH", std::env::var_os("PATH").unwrap()),
+    );
+    run.await_output("started");
+    let id = testbed.dir.json("runs list")[0]["id"].as_str().unwrap().to_owned();
+    let (_console, mut tab, base) = log_in(&testbed);
+    tab.tab_to("Runs").press("Enter");
+    tab.await_text("job=<b>7</b>");
+    tab.screenshot("runs");
+    tab.tab_to(&format!("Stop {id}")).press("Enter");
+    tab.click("dialog .danger");
+    tab.await_text("stopped (143)");
+    assert_eq!(run.exit_code(), None);
+    tab.tab_to(&id).press("Enter");
+    tab.await_text("1 request to no.test");
+    tab.screenshot("run");
+    tab.tab_to("Show its decisions").press("Enter");
+    tab.await_text("CONNECT no.test");
+    assert_clean(&tab, &base);
+}

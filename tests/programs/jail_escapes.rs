@@ -240,7 +240,7 @@ fn a_link_or_a_program_left_by_one_run_does_not_weaken_the_next_jail() {
         next.code == 1 && next.stdout.is_empty() && !runner.testbed.dir.path("escaped").exists(),
         "{next:#?}"
     );
-    runner.sh("rmdir out && ln -s ~ out").succeeded();
+    runner.sh("ln -s ~ out").succeeded();
     runner.run("true").failed(125, "a symbolic link in a folder that the agent can write to");
 }
 

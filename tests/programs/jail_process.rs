@@ -1,4 +1,4 @@
-//! Signals, the terminal and the exit status behave as they would without Egret.
+//! Signals and the exit status behave as they would without Egret.
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
@@ -7,6 +7,11 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::harness::*;
 use crate::jail_runner::JailRunner;
+
+/// What Egret printed before the summary.
+fn refusals(run: &CommandOutput) -> String {
+    run.stderr.split_once("Egret run run_").unwrap().0.to_owned()
+}
 
 fn writable_runner() -> JailRunner {
     JailRunner::new(tools(json!({ "sandbox": "normal", "allowed": ["web", "filesystem"] })))
@@ -82,62 +87,6 @@ fn a_signal_reaches_the_command_and_a_kill_leaves_nothing_running() {
     assert_eq!(child.wait_with_output().unwrap().status.signal(), Some(Signal::KILL.as_raw()));
 }
 
-/// Types into an interactive shell on its own pseudo-terminal.
-const AT_A_TERMINAL: &str = r#"
-import fcntl, os, pty, select, struct, termios
-pid, terminal = pty.fork()
-if pid == 0:
-    os.execvpe('bash', ['bash', '--norc', '-i'], dict(os.environ, PS1='', TERM='dumb'))
-seen = ''
-def say(keys, answer):
-    global seen
-    os.write(terminal, keys.encode())
-    while answer not in seen:
-        assert select.select([terminal], [], [], 30)[0], (answer, seen)
-        seen += os.read(terminal, 4096).decode()
-    seen = seen.split(answer, 1)[1]
-
-say('egret run --agent a -- python3 inside.py\n', 'tty True injected False')
-fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack('4H', 30, 111, 0, 0))
-say('', 'columns 111')
-say('\x03', 'interrupted')
-say('\x1a', 'Stopped')
-say('fg\n', 'continued')
-say('done\n', 'read done interrupted twice False')
-say('echo status $?\n', 'status 3')
-say('egret run --agent a -- sh -c "kill -STOP \\$\\$"\n', 'Stopped')
-say('fg; echo status $?\n', 'status 0')
-say('set -b; egret run --agent a -- bash --norc --noediting &\n', 'Stopped')
-say('kill -9 %%; echo still $((1+1))\n', 'still 2')
-say("sh -c 'egret run --agent a -- sh -c \"kill 0\"; echo sur\"\"vived'\n", 'survived')
-"#;
-
-const INSIDE: &str = r#"
-import fcntl, os, signal, sys, termios
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGWINCH, signal.SIGCONT])
-try:
-    injected = bool(fcntl.ioctl(os.open('/dev/tty', os.O_RDWR), termios.TIOCSTI, b'x'))
-except PermissionError:
-    injected = False
-print('tty', os.isatty(0), 'injected', injected)
-signal.sigwait([signal.SIGWINCH])
-print('columns', os.get_terminal_size().columns)
-signal.sigwait([signal.SIGINT])
-print('interrupted')
-signal.sigwait([signal.SIGCONT])
-print('continued')
-print('read', input(), 'interrupted twice', signal.SIGINT in signal.sigpending())
-sys.exit(3)
-"#;
-
-#[test]
-fn job_control_works_and_nothing_can_be_typed_into_the_terminal() {
-    let runner = JailRunner::new(json!({}));
-    runner.testbed.dir.write("outside.py", AT_A_TERMINAL);
-    runner.testbed.dir.write("inside.py", INSIDE);
-    runner.sh("python3 outside.py").succeeded();
-}
-
 #[test]
 fn a_suspension_cuts_a_running_jail_off() {
     let runner = writable_runner();
@@ -156,7 +105,7 @@ fn requests_that_a_rule_refuses_are_printed_one_by_one_unless_paths_are_not_reco
             JailRunner::new(merged(tools(rules.clone()), json!({ "audit": { "paths": paths } })));
         let [one, two] =
             ["/one", "/two"].map(|path| runner.testbed.urls("ok.test", path)[0].clone());
-        runner.run(&format!("sh -c 'curl -s {one} {two} {one}; curl -s -X PUT {one}'")).stderr
+        refusals(&runner.run(&format!("sh -c 'curl -s {one} {two} {one}; curl -s -X PUT {one}'")))
     };
     let with_paths = printed(true);
     assert_eq!(with_paths.lines().count(), 3, "{with_paths}");
@@ -177,7 +126,7 @@ fn each_refusal_is_printed_once_with_the_rule_that_would_allow_it() {
         ));
         let curl = "curl -s https://no.test/ https://no.test/again https://quiet.test/";
         assert_eq!(
-            runner.run(curl).stderr,
+            refusals(&runner.run(curl)),
             "Egret refused no.test:443: the host is not in this agent's allowedDomains (domain_not_listed). \
              The operator could add \"no.test\" to this agent's tools.web.allowedDomains.\n"
         );

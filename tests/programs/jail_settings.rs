@@ -114,3 +114,33 @@ fn a_program_with_an_empty_environment_trusts_the_proxy() {
     let run = runner.run(&format!("env -i curl --silent --show-error {url}/page.html"));
     assert_contains(&run.succeeded().stdout, "hello from the origin");
 }
+
+#[test]
+fn a_missing_writable_path_stays_only_if_something_is_put_in_it() {
+    let filesystem = json!({ "writable": ["~/new/settings.json", "~/cache"] });
+    let runner =
+        JailRunner::new(tools(json!({ "allowed": ["filesystem"], "filesystem": filesystem })));
+    let run = runner.script("touch ~/cache/file").succeeded();
+    assert_contains(&run.stderr, "settings.json does not exist, so the jail gets a folder");
+    assert_eq!(
+        ["new", "cache/file"].map(|name| runner.home.path().join(name).exists()),
+        [false, true]
+    );
+}
+
+#[test]
+fn a_command_that_links_elsewhere_in_its_prefix_runs() {
+    let runner = JailRunner::new(json!({}));
+    runner.write_in_home(
+        "brew/Cellar/tool/1/bin/tool",
+        "#!/bin/sh\ncat ~/brew/opt/tool/share ~/brew/etc/key",
+    );
+    runner.write_in_home("brew/Cellar/tool/1/share", "shared");
+    runner.write_in_home("brew/etc/key", "key");
+    let links = "cd ~/brew; mkdir bin opt; ln -s ../Cellar/tool/1/bin/tool ../etc/key bin; ln -s ../Cellar/tool/1 opt/tool";
+    runner.sh(links).succeeded();
+    assert_eq!(
+        runner.sh("PATH=$PATH:~/brew/bin egret run --agent a -- sh -c tool").stdout,
+        "shared"
+    );
+}

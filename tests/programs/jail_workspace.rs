@@ -1,4 +1,4 @@
-//! `filesystem.workspace` and `filesystem.hidden`, with real git.
+//! `filesystem.workspace`, `hidden` and `readOnly`, with real git.
 
 use crate::git_server::GIT_SETUP;
 use crate::harness::*;
@@ -98,4 +98,118 @@ fn a_new_repository_uncovers_no_hidden_file() {
     let runner = runner_with(json!({ "workspace": "write", "hidden": ["src/.env"] }));
     run_in(&runner, "app/src", "git init").succeeded();
     assert_contains(&run_in(&runner, "app/src", "cat .env").stderr, "Permission denied");
+}
+
+fn runner_with_read_only_git() -> JailRunner {
+    runner_with(json!({ "workspace": "write", "readOnly": [".git/hooks", "./.git/config"] }))
+}
+
+#[test]
+fn nothing_that_an_agent_plants_runs_at_the_next_git_command() {
+    let runner = runner_with_read_only_git();
+    let hooks = "cd ~/app; git config include.path ../shared.config; touch shared.config
+        mkdir scripts; printf '#!/bin/sh\\n' > scripts/hook; chmod +x scripts/hook; ln -s ../../scripts/hook .git/hooks/post-commit
+        git -C lib config core.hooksPath .husky";
+    runner.sh(hooks).succeeded();
+    let attempts = r#"payload="touch $HOME/ran"; own=$(git rev-parse --absolute-git-dir); common=$(git rev-parse --git-common-dir)
+        hook() { mkdir -p $(dirname $1); printf '#!/bin/sh\n%s\n' "$payload" > $1; chmod +x $1; }
+        monitor() { printf '[core]\nfsmonitor = %s\n' "$payload" >> $1; }
+        rm -rf /tmp/copy; cp -r $common /tmp/copy; rm -rf copy; mv /tmp/copy copy; monitor copy/config; rm -f copy/commondir
+        git config core.fsmonitor "$payload"; git -C lib config core.fsmonitor "$payload"
+        for file in $common/hooks/pre-commit scripts/hook .husky/pre-commit lib/.husky/pre-commit; do hook $file; done
+        for file in $common/config $own/config.worktree shared.config; do monitor $file; done
+        mv $common/hooks $common/old; mv .git old; mv lib old-lib
+        for folder in $own $common $common/worktrees/tree $common/modules/lib; do rm -f $folder/commondir; echo $PWD/copy > $folder/commondir; done
+        for pointer in .git lib/.git; do echo gitdir: $PWD/copy > $pointer; done; echo tried"#;
+    for folder in ["app", "tree", "app/lib"] {
+        assert_eq!(run_in(&runner, folder, attempts).stdout, "tried\n");
+    }
+    for folder in ["app", "tree", "app/lib"] {
+        runner
+            .sh(&format!("cd ~/{folder} && git status && git commit --allow-empty -m outside"))
+            .succeeded();
+    }
+    assert!(!runner.home.path().join("ran").exists());
+    // Without the setting, the same attempts succeed.
+    runner.testbed.change_policy(tools(json!({ "filesystem": { "readOnly": [] } })));
+    run_in(&runner, "app", attempts);
+    runner.sh("cd ~/app; git status");
+    assert!(runner.home.path().join("ran").exists());
+}
+
+#[test]
+fn git_works_with_its_hooks_and_config_read_only_and_no_placeholder_stays() {
+    let runner = runner_with_read_only_git();
+    let list = "cd; find app tree -name commondir -o -name config.worktree -o -name .gitignore";
+    runner.sh("rm -r ~/app/.git/hooks").succeeded();
+    let before = runner.sh(list).stdout;
+    for (number, folder) in ["app", "tree/src", "app/lib"].into_iter().enumerate() {
+        let work = format!(
+            "set -e; git checkout -qb b{number}; touch new; git stash -qu; git stash pop; git add -A; git commit -m second
+             git repack -qd; git worktree list; git submodule status; git status --short"
+        );
+        run_in(&runner, folder, &work).succeeded();
+        assert_eq!(runner.sh(&format!("git -C ~/{folder} log -1 --format=%s")).stdout, "second\n");
+    }
+    assert_eq!(runner.sh(list).stdout, before);
+}
+
+#[test]
+fn a_missing_read_only_path_cannot_be_created_and_git_never_sees_its_placeholder() {
+    let read_only = ["src/a", ".envrc", "/.vscode/tasks.json", "keys/*", "dangling"];
+    let runner = runner_with(json!({ "workspace": "write", "readOnly": read_only }));
+    runner.sh("cd ~/app; ln -s target dangling; git add dangling; git commit -m link").succeeded();
+    let attempts = "for file in src/a .envrc .vscode/tasks.json keys/a dangling; do
+            mv $file moved; mv $(dirname $file) moved; rm -rf moved $file; mkdir -p $(dirname $file); echo planted > $file
+        done 2>/dev/null
+        set -e; touch new; git stash -qu; git stash pop >&2; git add -A; git status --short; ! grep -r planted .";
+    assert_eq!(run_in(&runner, "app", attempts).succeeded().stdout, "A  new\n");
+    assert_eq!(
+        runner.sh("LC_ALL=C ls -A ~/app | xargs").stdout,
+        ".git .gitmodules dangling keys lib new src\n"
+    );
+    runner
+        .sh("egret run --agent a --no-jail -- true")
+        .failed(125, "filesystem.readOnly needs a jail");
+}
+
+#[test]
+fn git_neither_commits_nor_trips_over_egrets_files_or_hidden_ones() {
+    let runner = runner_with(json!({ "workspace": "write", "hidden": ["* key"] }));
+    runner.write_in_home("app/egret.json5", &runner.testbed.dir.read("egret.json5"));
+    runner.write_in_home("app/[a] key", "");
+    runner.sh("cd ~/app; echo own >> .git/info/exclude; touch own").succeeded();
+    let script =
+        "touch new; git stash -qu && git stash pop >&2 && git add -A && git status --short";
+    let run = runner.sh(&format!("cd ~/app; egret run --agent a -- sh -c '{GIT_SETUP}\n{script}'"));
+    assert_eq!(run.succeeded().stdout, "A  new\n");
+}
+
+#[test]
+fn the_summary_names_each_changed_file_that_could_run_outside() {
+    let runner = runner_with(json!({ "workspace": "write" }));
+    runner.write_in_home("app/Makefile", "");
+    runner.write_in_home("app/src/package.json", "");
+    runner.write_in_home("app/staged/tasks.json", "");
+    let harmless =
+        "echo more >> src/a; git commit -qam second; git -C lib commit -q --allow-empty -m second";
+    assert_eq!(run_in(&runner, "app", harmless).succeeded().stderr, "");
+    let planted = "echo x >> src/package.json; touch -d 2001-01-01 src/package.json; mv staged .vscode
+        mkdir -p node_modules/a .github/workflows; touch node_modules/a/package.json .github/workflows/a.yml .git/hooks/pre-push
+        git config core.pager x; git init -q deep/nested; git init -q --bare plain; exit 7";
+    let said = run_in(&runner, "app", planted).stderr;
+    assert_contains(
+        &said,
+        "deep/nested/.git (a git repository), plain (a git repository), .git/config",
+    );
+    let exit = runner.testbed.dir.record(json!({ "action": "exit", "status": 7 }));
+    let files = [
+        ".git/config",
+        ".git/hooks/pre-push",
+        ".github/workflows/a.yml",
+        ".vscode",
+        "node_modules",
+        "src/package.json",
+    ];
+    assert_eq!(exit["changedFiles"]["paths"].as_array().unwrap()[2..], files.map(Value::from));
 }

@@ -25,6 +25,8 @@ mod jail_attached;
 #[cfg(target_os = "linux")]
 mod jail_escapes;
 #[cfg(target_os = "linux")]
+mod jail_limits;
+#[cfg(target_os = "linux")]
 mod jail_mounts;
 #[cfg(target_os = "linux")]
 mod jail_process;
@@ -33,9 +35,15 @@ mod jail_runner;
 #[cfg(target_os = "linux")]
 mod jail_settings;
 #[cfg(target_os = "linux")]
+mod jail_sharing;
+#[cfg(target_os = "linux")]
+mod jail_terminal;
+#[cfg(target_os = "linux")]
 mod jail_workspace;
 #[cfg(target_os = "linux")]
 mod jailed_clients;
+#[cfg(target_os = "linux")]
+mod jailed_runs;
 mod json_readers;
 mod many_launches;
 mod masked_downloads;

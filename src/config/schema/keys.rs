@@ -110,7 +110,25 @@ const RUN: Schema = Object(&[
     key("home", &Enum("home", Home::VARIANTS), "Whether the home folder is kept between runs."),
     key("env", &Map(&Scalar("1")), "Variables to set. Accumulates across layers."),
     key("inheritEnv", &List(&Text("CARGO_*")), "The only variables that are passed in."),
+    key(
+        "publish",
+        &List(&Integer(1, 65535)),
+        "Ports of the jail's loopback to open on the host's.",
+    ),
+    key(
+        "sockets",
+        &List(&Text("$SSH_AUTH_SOCK")),
+        "Sockets of the host to share, by path or by variable.",
+    ),
+    key("devices", &List(&Text("/dev/dri")), "Devices of the host to share."),
+    key("limits", &RUN_LIMITS, "What a jail may use of the machine."),
     EXTEND,
+]);
+
+const RUN_LIMITS: Schema = Object(&[
+    key("memory", &SIZE, "The memory of all its processes and private folders."),
+    key("processes", &POSITIVE, "The number of processes and threads."),
+    key("tmp", &SIZE, "The size of each private folder, such as /tmp."),
 ]);
 
 const EXEC: Schema = Object(&[
@@ -129,6 +147,11 @@ const FILESYSTEM: Schema = Object(&[
         "Shares the git repository of the launch folder.",
     ),
     key("hidden", &List(&Text(".env")), "Files that a jail hides. Accumulates across layers."),
+    key(
+        "readOnly",
+        &List(&Text(".git/hooks")),
+        "Files that a jail can neither change nor create. Accumulates across layers.",
+    ),
     EXTEND,
 ]);
 

@@ -186,7 +186,7 @@ impl Layers {
         let renamed = |diagnostic| Diagnostic { file: NAME.to_owned(), ..diagnostic };
         let document = Document::parse(&file, tools).map_err(|p| LoadError::from(renamed(p)))?;
         validate(document.root(), &keys::TOOLS, ForeignKeys::Warn);
-        for key in ["run", "filesystem.workspace", "filesystem.hidden"] {
+        for key in ["run", "filesystem.workspace", "filesystem.hidden", "filesystem.readOnly"] {
             if let Some(node) = document.root().at(key) {
                 node.report_key(
                     Severity::Error,

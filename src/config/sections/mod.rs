@@ -8,6 +8,7 @@ pub(super) mod agents_listen;
 pub(super) mod audit;
 mod conditions;
 pub(super) mod credentials;
+mod lists;
 pub(super) mod presets;
 pub(super) mod proxy;
 pub(super) mod proxy_memory;

@@ -1,23 +1,74 @@
 //! `tools.run`
 
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
+use super::lists::{list_edit, path_pattern, port};
 use crate::config::model::secret::read_words;
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
-use crate::policy::{ListEdit, RunConfig};
+use crate::policy::{ListEdit, RunConfig, RunLimits};
 
-/// `inherit_env` is the list of that key, with the layer's `extend` applied.
-pub(super) fn read_run(run: Node<'_>, inherit_env: Option<ListEdit<[String]>>) -> RunConfig {
+/// No jail starts with less, and to the kernel a size of 0 means no limit.
+const MIN_SIZE: u64 = 1 << 20;
+
+/// `extend` is the flag that applies to the block's lists.
+pub(super) fn read_run(run: Node<'_>, extend: Option<Node<'_>>) -> RunConfig {
     RunConfig {
         command: run.get("command").map(read_command),
         home: run.get("home").and_then(Node::keyword),
         env: run.get("env").map(|env| env.entries().filter_map(read_variable).collect()),
-        inherit_env,
+        inherit_env: read_list(run.get("inheritEnv"), extend, read_variable_glob),
+        publish: read_list(run.get("publish"), extend, port),
+        sockets: read_list(run.get("sockets"), extend, read_socket),
+        devices: read_list(run.get("devices"), extend, read_device),
+        limits: run.get("limits").map(|limits| RunLimits {
+            memory: limits.get("memory").and_then(read_size),
+            processes: limits.get("processes").and_then(Node::integer),
+            tmp: limits.get("tmp").and_then(read_size),
+        }),
     }
 }
 
-pub(super) fn read_variable_glob(item: Node<'_>) -> Option<String> {
+fn read_list<T>(
+    list: Option<Node<'_>>,
+    extend: Option<Node<'_>>,
+    read_item: fn(Node<'_>) -> Option<T>,
+) -> Option<ListEdit<[T]>> {
+    list.map(|list| list_edit(extend, list.items().filter_map(read_item).collect()))
+}
+
+fn read_socket(item: Node<'_>) -> Option<PathBuf> {
+    item.parse(|text| {
+        match text.trim().strip_prefix('$').map(|name| name.trim_matches(['{', '}'])) {
+            Some(name) if is_variable_name(name) => Ok(format!("${name}").into()),
+            Some(_) => Err("expected a path, or one whole variable like \"$SSH_AUTH_SOCK\""),
+            None => item.resolve(text),
+        }
+    })
+}
+
+fn read_device(item: Node<'_>) -> Option<PathBuf> {
+    let path = path_pattern(item)?;
+    let is_device = path.strip_prefix("/dev").is_ok_and(|inside| {
+        inside.parent().is_some()
+            && inside.components().all(|part| matches!(part, Component::Normal(_)))
+    });
+    if !is_device {
+        item.error("expected a path in /dev, like \"/dev/dri\" or \"/dev/nvidia*\"");
+    }
+    Some(path)
+}
+
+fn read_size(limit: Node<'_>) -> Option<u64> {
+    let size = limit.size()?;
+    if size < MIN_SIZE {
+        limit.error("expected a size of at least 1MiB, like \"4GiB\"");
+    }
+    Some(size)
+}
+
+fn read_variable_glob(item: Node<'_>) -> Option<String> {
     item.parse(|text| match text.trim() {
         glob if is_variable_name(&glob.replace('*', "A")) => Ok(glob.to_owned()),
         _ => Err("expected the name of one variable, or a pattern like \"CARGO_*\""),

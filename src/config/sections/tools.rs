@@ -1,16 +1,14 @@
 //! `tools`: the settings of one layer.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
+use super::lists::{list_edit, path_pattern, port};
 use super::request_rules::read_request_rules;
-use super::run::{read_run, read_variable_glob};
+use super::run::read_run;
 use super::secrets::read_secret_names;
 use super::services::read_service_names;
 use crate::config::model::definitions::{Definitions, Purpose};
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
-use crate::policy::{LayerConfig, Limits, ListEdit, Mode};
+use crate::policy::{LayerConfig, Limits, Mode};
 
 /// Reads the layer of `owner`, which is the root of the file, an agent or a session.
 pub(in crate::config) fn read_layer(owner: Node<'_>, definitions: &Definitions) -> LayerConfig {
@@ -47,10 +45,7 @@ pub(in crate::config) fn read_tools(tools: Node<'_>, definitions: &Definitions) 
         list("filesystem", key)
             .map(|(node, extend)| list_edit(extend, node.items().filter_map(Node::path).collect()))
     };
-    let port = |item: Node<'_>| u16::try_from(item.integer()?).ok();
-    let inherit_env = list("run", "inheritEnv").map(|(node, extend)| {
-        list_edit(extend, node.items().filter_map(read_variable_glob).collect())
-    });
+    let patterns = |key| tools.at(key).map(|list| list.items().filter_map(path_pattern).collect());
     LayerConfig {
         allowed: tools.get("allowed").map(|node| {
             list_edit(tools.get("extend"), node.items().filter_map(Node::keyword).collect())
@@ -66,10 +61,12 @@ pub(in crate::config) fn read_tools(tools: Node<'_>, definitions: &Definitions) 
         writable: paths("writable"),
         readable: paths("readable"),
         workspace: tools.at("filesystem.workspace").and_then(Node::keyword),
-        hidden: tools
-            .at("filesystem.hidden")
-            .map(|list| list.items().filter_map(path_pattern).collect()),
-        run: tools.get("run").map(|run| read_run(run, inherit_env)).unwrap_or_default(),
+        hidden: patterns("filesystem.hidden"),
+        read_only: patterns("filesystem.readOnly"),
+        run: tools
+            .get("run")
+            .map(|run| read_run(run, run.get("extend").or(tools.get("extend"))))
+            .unwrap_or_default(),
         service_domains: rules("network", "serviceDomains", Purpose::Allow),
         services: list("network", "services")
             .map(|(node, extend)| list_edit(extend, read_service_names(node, definitions))),
@@ -90,23 +87,6 @@ pub(in crate::config) fn read_tools(tools: Node<'_>, definitions: &Definitions) 
         mode: tools.at("network.mode").and_then(|node| mode(node, definitions)),
         limits: tools.at("network.limits").map(limits).unwrap_or_default(),
     }
-}
-
-fn list_edit<T: ?Sized>(extend: Option<Node<'_>>, items: Arc<T>) -> ListEdit<T> {
-    match extend.and_then(Node::boolean) {
-        Some(true) => ListEdit::Extend(items),
-        Some(false) | None => ListEdit::Replace(items),
-    }
-}
-
-fn path_pattern(node: Node<'_>) -> Option<PathBuf> {
-    node.parse(|text| match text.trim() {
-        text if text.starts_with('!') || text.contains(['?', '[', '{', '\\', '\0']) => {
-            Err("a pattern has only * and **, like \"**/.env*\"")
-        }
-        text if text.is_empty() || text.starts_with('~') => node.resolve(text),
-        text => Ok(text.into()),
-    })
 }
 
 fn command(node: Node<'_>) -> Option<String> {

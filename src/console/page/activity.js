@@ -12,6 +12,8 @@ const FIELDS = [
   ["session", "Session", "any"],
   ["host", "Host", ".example.org"],
   ["reason", "Reason", "any"],
+  ["label", "Label", "key=value"],
+  ["run", "Run", "any"],
   ["id", "Request id", "any"],
   ["since", "Since", "the start"],
   ["until", "Until", "now"],

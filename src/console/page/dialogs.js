@@ -2,17 +2,20 @@
 
 import { call, describeError } from "./api.js";
 import { el, setChildren, find, setText } from "./dom.js";
-import { request } from "./format.js";
+import { labelText, request } from "./format.js";
 
 const dialog = /** @type {HTMLDialogElement} */ (find("dialog"));
 const TOAST_MS = 6000;
 let toastTimer = 0;
 
+// A link in a dialog leads to a view that the dialog would cover.
+addEventListener("hashchange", () => dialog.close());
+
 /**
  * @param {string} title
  * @param {Child[]} content
  */
-function open(title, ...content) {
+export function openDialog(title, ...content) {
   const close = el("button", { click: () => dialog.close() }, "Close");
   setChildren(dialog, el("header", {}, el("h2", { id: "dialog-title" }, title), close), ...content);
   if (!dialog.open) dialog.showModal();
@@ -30,8 +33,9 @@ export function requestLink(entry) {
 async function showEntry(entry) {
   const advice = el("section", {});
   const fields = Object.entries(entry).filter(([name]) => !["v", "event", "hash"].includes(name));
-  const terms = fields.flatMap(([name, value]) => [el("dt", { class: "muted" }, name), el("dd", { class: "mono" }, String(value))]);
-  open(request(entry), advice, el("dl", {}, ...terms));
+  const text = (/** @type {string} */ name, /** @type {unknown} */ value) => (name === "labels" ? labelText(entry.labels) : String(value));
+  const terms = fields.flatMap(([name, value]) => [el("dt", { class: "muted" }, name), el("dd", { class: "mono" }, text(name, value))]);
+  openDialog(request(entry), advice, el("dl", {}, ...terms));
   if (entry.decision === "allow" && entry.reason !== "reported") return;
   try {
     setChildren(advice, ...explain(entry, await call("POST", "explain", {}, JSON.stringify(entry))));
@@ -84,6 +88,6 @@ export function confirmButton(verb, subject, consequence, change) {
     change();
   };
   const ask = () =>
-    open(`${verb} ${subject}?`, el("p", {}, consequence), el("div", { class: "actions" }, el("button", { class: "danger", click: confirm }, verb)));
+    openDialog(`${verb} ${subject}?`, el("p", {}, consequence), el("div", { class: "actions" }, el("button", { class: "danger", click: confirm }, verb)));
   return el("button", { class: "danger", "aria-label": `${verb} ${subject}`, click: ask }, verb);
 }

@@ -38,6 +38,11 @@ export function callerName({ agent, session }) {
   return (agent || "no credentials") + (session ? ` / ${session}` : "");
 }
 
+/** @param {Labels | undefined} labels */
+export function labelText(labels) {
+  return Object.entries(labels || {}).map(([key, value]) => `${key}=${value}`).join(", ");
+}
+
 /** @param {{host?: string, port?: number}} target */
 export function destination({ host = "", port }) {
   return (String(host).includes(":") ? `[${host}]` : host) + (port ? `:${port}` : "");

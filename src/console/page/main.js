@@ -5,10 +5,11 @@ import { agent } from "./agent.js";
 import { ApiError, call, describeError, logIn } from "./api.js";
 import { el, setChildren, find, keyedList, setText } from "./dom.js";
 import { number } from "./format.js";
+import { runs } from "./runs.js";
 import { approvals, tunnels } from "./waiting.js";
 
 const POLL_MS = 1000;
-const VIEWS = new Map(Object.entries({ activity, agent, approvals, tunnels }));
+const VIEWS = new Map(Object.entries({ activity, agent, approvals, runs, tunnels }));
 
 const showAgents = keyedList(find("#agents"), (/** @type {Overview["agents"][0]} */ { name }) => name, ({ name, suspended }) =>
   el("a", { href: `#agent?${new URLSearchParams({ name })}` }, name, suspended && el("span", { class: "pill bad" }, "Suspended")),

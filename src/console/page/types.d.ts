@@ -3,6 +3,8 @@
 type Child = Node | string | null | undefined | false;
 type Attributes = Record<string, string | number | boolean | undefined | ((event: Event) => void)>;
 
+type Labels = Record<string, string>;
+
 /** A decision joined with its `close` record, or a count of suppressed refusals. */
 interface Entry {
   instance: string;
@@ -11,6 +13,7 @@ interface Entry {
   event: string;
   agent?: string;
   session?: string;
+  labels?: Labels;
   method?: string;
   host?: string;
   port?: number;
@@ -43,6 +46,23 @@ interface Feed {
 }
 
 interface Approval { id: string; agent: string; session?: string; host: string; port: number; requests: number; lastRequest: number; expires: string }
+
+interface Run {
+  id: string;
+  state: string;
+  agent: string;
+  session?: string;
+  labels: Labels;
+  by: string;
+  host: string;
+  program?: string;
+  workdir: string;
+  started: string;
+  ended?: string;
+  status?: number;
+  stoppedBy?: string;
+  changedFiles: { count: number; paths: string[] };
+}
 
 interface Overview {
   agents: { name: string; suspended: boolean }[];

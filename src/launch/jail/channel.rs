@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::protected_path::ProtectedPath;
 use crate::launch::Exit;
 
-const MAX_DESCRIPTORS: usize = 128;
+/// The kernel's limit for one message.
+const MAX_DESCRIPTORS: usize = 253;
 const MAX_MESSAGE: u32 = 64 << 20;
 
 /// Sent by the host to the monitor.
@@ -27,8 +28,20 @@ pub(super) struct SandboxSpec {
     pub bubblewrap: OsString,
     pub arguments: Vec<OsString>,
     /// The generated files. The message carries one descriptor for each, which holds its content.
+    /// Any further descriptors are the host's listeners for published ports.
     pub files: Vec<(OsString, FileMode)>,
     pub protected_paths: Vec<ProtectedPath>,
+    /// The private folders whose size is limited, each with its limit.
+    pub folder_limits: Vec<(OsString, u64)>,
+    pub restrictions: Restrictions,
+}
+
+/// Sent by the monitor to init, with the host's channel.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Restrictions {
+    /// The only sockets of the host that may be used.
+    pub sockets: Vec<OsString>,
+    pub max_processes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -44,6 +57,8 @@ pub(super) enum FileMode {
 #[derive(Serialize, Deserialize)]
 pub(super) struct ExecRequest {
     pub in_background: bool,
+    /// The command must start in a process group of the jail's own.
+    pub takes_foreground: bool,
     pub program: OsString,
     pub command: Vec<OsString>,
     pub workdir: OsString,

@@ -1,6 +1,7 @@
 //! The jail's DNS server. It forwards no query: every name but `localhost` resolves to the
-//! listeners that route by host name.
+//! proxy's listeners.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
@@ -11,14 +12,15 @@ use crate::launch::listeners::CATCH_ALL_ADDRESS;
 
 const TTL: u32 = 3600;
 
-pub(super) fn serve(socket: UdpSocket) -> io::Result<()> {
+/// `names` are those that have an address of their own.
+pub(super) fn serve(socket: UdpSocket, names: BTreeMap<String, Ipv4Addr>) -> io::Result<()> {
     socket.set_nonblocking(true)?;
     let socket = tokio::net::UdpSocket::from_std(socket)?;
     tokio::spawn(async move {
         let mut packet = [0; 1500];
         loop {
             if let Ok((length, client)) = socket.recv_from(&mut packet).await
-                && let Some(answer) = answer(&packet[..length])
+                && let Some(answer) = answer(&packet[..length], &names)
             {
                 let _ = socket.send_to(&answer, client).await;
             }
@@ -27,7 +29,7 @@ pub(super) fn serve(socket: UdpSocket) -> io::Result<()> {
     Ok(())
 }
 
-fn answer(packet: &[u8]) -> Option<Vec<u8>> {
+fn answer(packet: &[u8], names: &BTreeMap<String, Ipv4Addr>) -> Option<Vec<u8>> {
     let request = Message::from_vec(packet)
         .ok()
         .filter(|message| message.metadata.message_type == MessageType::Query)?;
@@ -36,8 +38,12 @@ fn answer(packet: &[u8]) -> Option<Vec<u8>> {
     response.metadata.recursion_desired = request.metadata.recursion_desired;
     response.metadata.recursion_available = true;
     if query.query_type() == RecordType::A {
-        let address =
-            if query.name().is_localhost() { Ipv4Addr::LOCALHOST } else { CATCH_ALL_ADDRESS };
+        let name = query.name().to_lowercase().to_ascii();
+        let address = match names.get(name.trim_end_matches('.')) {
+            Some(own) => *own,
+            None if query.name().is_localhost() => Ipv4Addr::LOCALHOST,
+            None => CATCH_ALL_ADDRESS,
+        };
         response.add_answer(Record::from_rdata(
             query.name().clone(),
             TTL,

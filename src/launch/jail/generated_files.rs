@@ -1,6 +1,6 @@
 //! The files that are generated for a jail. They exist only in memory, never on the host's disk.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -17,14 +17,19 @@ use crate::sys::resolved_path::ResolvedPath;
 /// Each file's path and mode, and the files' contents in the same order.
 pub(super) type GeneratedFiles = (Vec<(OsString, FileMode)>, Vec<File>);
 
-pub(super) fn create(plan: &Plan, layout: &MountLayout) -> anyhow::Result<GeneratedFiles> {
+/// `replacements` are the real paths of files of the host, each with the content that it has in the jail.
+pub(super) fn create(
+    plan: &Plan,
+    layout: &MountLayout,
+    replacements: BTreeMap<PathBuf, Vec<u8>>,
+) -> anyhow::Result<GeneratedFiles> {
     let mut files = vec![(UNREADABLE_FILE.into(), FileMode::Unreadable, Vec::new())];
-    for (path, text) in resolver_files() {
+    for (path, content) in replacements {
         // A symlink can point outside the shared folders. There is then no host file to mount over,
         // so the file is created in place.
         files.push(match layout.is_shared(&path) {
-            true => (replacement_path(&path), FileMode::Replacement, text.into()),
-            false => (path, FileMode::ReadOnly, text.into()),
+            true => (replacement_path(&path), FileMode::Replacement, content),
+            false => (path, FileMode::ReadOnly, content),
         });
     }
     if let Some(trust) = &plan.trust {
@@ -58,12 +63,12 @@ pub(super) fn create(plan: &Plan, layout: &MountLayout) -> anyhow::Result<Genera
 
 /// The real paths of `/etc/hosts` and `/etc/resolv.conf`, each with its content in a jail. They
 /// send every lookup to the jail's DNS server.
-pub(super) fn resolver_files() -> impl Iterator<Item = (PathBuf, String)> {
+pub(super) fn resolver_files() -> impl Iterator<Item = (PathBuf, Vec<u8>)> {
     let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let hosts = format!("127.0.0.1 localhost {hostname}\n::1 localhost\n");
     let files = [("/etc/hosts", hosts), ("/etc/resolv.conf", "nameserver 127.0.0.1\n".to_owned())];
     let present = files.into_iter().filter(|(path, _)| Path::new(path).exists());
-    present.map(|(path, text)| (ResolvedPath::resolve(Path::new(path)).real_path, text))
+    present.map(|(path, text)| (ResolvedPath::resolve(Path::new(path)).real_path, text.into()))
 }
 
 /// The real paths of the system's root certificates, if the jail needs its own. A program that is

@@ -1,8 +1,9 @@
 //! The launching process's handle on a jail.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::net::{SocketAddrV4, TcpListener};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -11,12 +12,15 @@ use anyhow::{Context, anyhow, bail};
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::sync::mpsc;
 
-use super::channel::{Channel, ExecRequest, Report, SandboxSpec};
+use super::cgroup::Cgroup;
+use super::channel::{Channel, ExecRequest, Report, Restrictions, SandboxSpec};
 use super::mount_layout::MountLayout;
 use super::placeholder::Placeholder;
+use super::protection_plan::Protections;
 use super::stdio::Stdin;
-use super::{STAGE_COMMAND, dns, generated_files, protection_plan};
+use super::{STAGE_COMMAND, dns, generated_files, limits, protection_plan, publish, shell};
 use crate::launch::{Environment, Exit, Plan};
+use crate::sys::diagnostics::warn;
 use crate::sys::program::{is_executable, search_path};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
 use crate::sys::signals::{SignalReceiver, Terminal};
@@ -34,6 +38,7 @@ pub(super) struct Jail {
     /// The command stays in this terminal's session, so that job control works as usual.
     terminal: Option<Terminal>,
     was_foreground: bool,
+    cgroups: Vec<Cgroup>,
     _placeholders: Vec<Placeholder>,
 }
 
@@ -49,15 +54,24 @@ impl Jail {
         if !io::stdout().is_terminal() {
             monitor.stdout(Stdio::null());
         }
-        for folder in plan.writable.iter().filter(|folder| !folder.exists()) {
-            std::fs::create_dir_all(folder)
-                .with_context(|| format!("cannot create {}", folder.display()))?;
+        let (published, cgroups) = (
+            publish::bind(&plan.sharing.ports, &listeners)?,
+            limits::create_cgroups(&plan.limits)?,
+        );
+        let mut new_folders = Vec::new();
+        for folder in &plan.folders.writable {
+            let placeholder = Placeholder::empty_folder(folder);
+            new_folders.extend(
+                placeholder.with_context(|| format!("cannot create {}", folder.display()))?,
+            );
         }
         plan.create_home()?;
 
         let (layout, terminal) = (MountLayout::for_plan(plan)?, Terminal::open());
         let environment = super::environment(plan.environment.clone(), plan, &layout)?;
-        let (protected_paths, placeholders) = protection_plan::protected_paths(plan, &layout)?;
+        let Protections { protected_paths, replacements, mut placeholders } =
+            protection_plan::protect(plan, &layout)?;
+        placeholders.extend(new_folders);
         let options = "--unshare-user --unshare-pid --unshare-ipc --unshare-cgroup-try --cap-drop ALL --die-with-parent --as-pid-1";
         let options = options.split(' ').chain(terminal.is_none().then_some("--new-session"));
         let arguments = options.map(OsString::from).chain(layout.arguments()).collect();
@@ -69,20 +83,50 @@ impl Jail {
             home_links: layout.home_links(),
             was_foreground: terminal.as_ref().is_some_and(Terminal::is_foreground),
             terminal,
+            cgroups,
             _placeholders: placeholders,
         };
-        let (files, contents) = generated_files::create(plan, &layout)?;
+        // The monitor starts nothing until it has its instructions.
+        jail.cgroups
+            .iter()
+            .try_for_each(|cgroup| cgroup.add(jail.monitor.id()))
+            .context("cannot enforce run.limits")?;
+        let (files, contents) = generated_files::create(plan, &layout, replacements)?;
+        let folder_limits = layout
+            .private_folders()
+            .filter_map(|folder| Some((folder.into(), plan.limits.tmp?)))
+            .collect();
+        let sockets = plan.sharing.sockets.iter().map(|(socket, _)| socket.into()).collect();
+        let restrictions = Restrictions { sockets, max_processes: plan.limits.processes };
         jail.channel.send(
-            &SandboxSpec { listeners, bubblewrap, arguments, files, protected_paths },
-            &contents.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+            &SandboxSpec {
+                listeners,
+                bubblewrap,
+                arguments,
+                files,
+                protected_paths,
+                folder_limits,
+                restrictions,
+            },
+            &contents
+                .iter()
+                .map(AsFd::as_fd)
+                .chain(published.iter().map(AsFd::as_fd))
+                .collect::<Vec<_>>(),
         )?;
         Ok(jail)
     }
 
     /// Waits until the jail is set up, starts its DNS server, and returns its listeners.
-    pub(super) fn wait_ready(&mut self) -> anyhow::Result<Vec<TcpListener>> {
+    pub(super) fn wait_ready(
+        &mut self,
+        names: BTreeMap<String, Ipv4Addr>,
+    ) -> anyhow::Result<Vec<TcpListener>> {
         let mut sockets = self.receive_report()?.into_iter();
-        dns::serve(sockets.next().context("the jail's monitor process sent no sockets")?.into())?;
+        dns::serve(
+            sockets.next().context("the jail's monitor process sent no sockets")?.into(),
+            names,
+        )?;
         self.receive_report()?;
         Ok(sockets.map(TcpListener::from).collect())
     }
@@ -102,6 +146,7 @@ impl Jail {
     pub(super) async fn run(
         &mut self,
         plan: &Plan,
+        mut stop_signals: mpsc::Receiver<i32>,
         on_launch: impl FnOnce(),
     ) -> anyhow::Result<Exit> {
         let job_control = if self.terminal.is_some() { SignalReceiver::JOB_CONTROL } else { &[] };
@@ -109,9 +154,11 @@ impl Jail {
             SignalReceiver::listen(&[SignalReceiver::TERMINATING, job_control].concat())?;
         let request = ExecRequest {
             in_background: self.terminal.is_some() && !self.was_foreground,
+            takes_foreground: self.was_foreground
+                && shell::is_interactive(plan.program()?, &plan.command[1..]),
             program: plan.program()?.into(),
             command: plan.command.clone(),
-            workdir: plan.workdir.clone().into(),
+            workdir: plan.folders.workdir.clone().into(),
             variables: self.environment.clone().into_variables(),
             home_links: self.home_links.clone(),
         };
@@ -126,6 +173,7 @@ impl Jail {
         loop {
             tokio::select! {
                 signal = signals.next() => drop(self.channel.send(&signal.number, &[])),
+                Some(signal) = stop_signals.recv() => drop(self.channel.send(&signal, &[])),
                 report = reports.recv() => match report {
                     Some(Report::Ended(exit)) => return Ok(exit),
                     Some(Report::Failed(cause)) => bail!(cause),
@@ -145,6 +193,9 @@ impl Drop for Jail {
         // Init exits when its channel closes, and the kernel then kills the rest of the jail.
         self.channel.close();
         let _ = self.monitor.wait();
+        if self.cgroups.iter().any(Cgroup::ran_out_of_memory) {
+            warn!("a process was killed because the jail reached run.limits.memory");
+        }
         // A shell in the jail takes the terminal's foreground. It cannot give the foreground back,
         // because this process is outside its PID namespace.
         if let Some(terminal) = self.terminal.as_ref().filter(|_| self.was_foreground) {
@@ -166,7 +217,10 @@ fn bubblewrap_candidates() -> impl Iterator<Item = PathBuf> {
 /// written is skipped.
 pub(super) fn find_bubblewrap(plan: &Plan) -> anyhow::Result<PathBuf> {
     let is_trusted = |path: &PathBuf| {
-        !ResolvedPath::resolve(path).traversed.iter().any(|entry| is_below(entry, &plan.writable))
+        !ResolvedPath::resolve(path)
+            .traversed
+            .iter()
+            .any(|entry| is_below(entry, &plan.folders.writable))
     };
     bubblewrap_candidates().find(is_trusted).context(BUBBLEWRAP_MISSING)
 }

@@ -16,10 +16,10 @@ use nix::unistd::{Pid, getpgid};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{DumpableBehavior, WaitOptions, set_dumpable_behavior, wait};
 
-use super::channel::{Channel, ExecRequest, Report};
-use super::restrict;
+use super::channel::{Channel, ExecRequest, Report, Restrictions};
+use super::{limits, restrict};
 use crate::launch::Exit;
-use crate::sys::signals::SignalReceiver;
+use crate::sys::signals::{SignalReceiver, Terminal};
 use crate::sys::text::notice;
 
 /// The signals that the host forwards, or that a terminal sends to a whole job.
@@ -36,22 +36,25 @@ pub(super) fn run() -> anyhow::Result<()> {
     let monitor = Channel::from_stdin()?;
     monitor.send(&(), &[File::open("/proc/self/ns/mnt")?.as_fd()])?;
     // If the monitor fails, the monitor reports the cause.
-    let Ok(((), descriptors)) = monitor.receive() else { return Ok(()) };
+    let Ok((restrictions, descriptors)) = monitor.receive() else { return Ok(()) };
     let host = Channel::from(
         descriptors.into_iter().next().context("the jail's monitor process sent no channel")?,
     );
-    host.report_failure(supervise(&host))
+    host.report_failure(supervise(&host, &restrictions))
 }
 
-fn supervise(host: &Channel) -> anyhow::Result<()> {
+fn supervise(host: &Channel, restrictions: &Restrictions) -> anyhow::Result<()> {
     // The command runs as the same user, and could otherwise take this process's descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    restrict::apply()?;
+    restrict::apply(&restrictions.sockets)?;
+    restrictions.max_processes.map(limits::limit_processes).transpose()?;
     host.send(&Report::Ready, &[])?;
     let Ok((request, descriptors)) = host.receive::<ExecRequest>() else { return Ok(()) };
 
     if request.in_background {
         restrict::deny_taking_foreground()?;
+    } else if let Some(terminal) = Terminal::open().filter(|_| request.takes_foreground) {
+        terminal.take_foreground().context("cannot give the terminal to the shell")?;
     }
     request
         .home_links

@@ -8,20 +8,27 @@
 //!
 //! The monitor and init are this same binary, and receive their instructions over a [`channel`].
 
+mod cgroup;
+mod changed_files;
 mod channel;
 mod dns;
 mod generated_files;
+mod git_exclude;
 mod host;
 mod init;
+mod limits;
 mod monitor;
 mod mount_layout;
 mod network;
 mod placeholder;
 mod protected_path;
 mod protection_plan;
+mod publish;
 mod restrict;
 mod selftest;
 mod sensitive_paths;
+mod shell;
+mod ssh_config;
 mod stdio;
 mod toolchains;
 
@@ -30,8 +37,10 @@ use std::path::Path;
 pub(crate) use host::why_unavailable;
 pub(crate) use selftest::selftest;
 
-use super::{DenialPrinter, Environment, Exit, Gateway, Plan, listeners};
+use super::listeners::{self, JailListeners};
+use super::{DenialPrinter, Environment, Exit, Gateway, Plan};
 use crate::proxy::Listeners;
+use changed_files::Baseline;
 use host::Jail;
 use mount_layout::MountLayout;
 
@@ -63,29 +72,33 @@ pub(super) async fn launch(
     denial_printer: DenialPrinter,
 ) -> anyhow::Result<Exit> {
     // The jail is set up concurrently with the proxy's startup.
-    let endpoints = gateway.jail_listeners();
-    let jail = plan
-        .first_failure()
-        .is_none()
-        .then(|| Jail::spawn(plan, endpoints.iter().map(|(address, _)| *address).collect()));
-    let mut jail = jail.transpose()?;
-    let mut running = gateway.start(Listeners::default(), denial_printer)?;
+    let JailListeners { listeners, names } = gateway.jail_listeners();
+    let (addresses, modes): (Vec<_>, Vec<_>) = listeners.into_iter().unzip();
+    let mut jail =
+        plan.first_failure().is_none().then(|| Jail::spawn(plan, addresses)).transpose()?;
+    let mut running = gateway.start(plan, Listeners::default(), denial_printer)?;
+    let mut baseline = None;
     let result = async {
         if let Some(jail) = &mut jail {
-            for (listener, (_, listener_mode)) in jail.wait_ready()?.into_iter().zip(endpoints) {
-                running.serve(listener, listener_mode)?;
+            for (listener, mode) in jail.wait_ready(names)?.into_iter().zip(modes) {
+                running.serve(listener, mode)?;
             }
         }
         running.record_launch(plan).await?;
         let jail = jail.as_mut().ok_or_else(|| anyhow::anyhow!("the jail was not started"))?;
-        jail.run(plan, crate::sys::descriptors::close_stdout).await
+        baseline = Some(Baseline::take(plan));
+        jail.run(plan, running.stop_signals(), crate::sys::descriptors::close_stdout).await
     };
     let result = result.await;
-    running.finish(plan, result).await
+    drop(jail);
+    let files = baseline.map(|baseline| baseline.changed_files(plan)).unwrap_or_default();
+    running.finish(plan, result.as_ref().ok().copied(), files).await;
+    result
 }
 
 pub(super) fn preview(plan: &Plan) -> anyhow::Result<Environment> {
     host::find_bubblewrap(plan)?;
+    limits::create_cgroups(&plan.limits)?;
     let layout = MountLayout::for_plan(plan)?;
     protection_plan::check_layout(plan, &layout)?;
     environment(plan.environment.clone().redact_java_options(), plan, &layout)
@@ -96,15 +109,17 @@ fn environment(
     plan: &Plan,
     layout: &MountLayout,
 ) -> anyhow::Result<Environment> {
-    let is_writable = |value: &Path| plan.writable.iter().any(|folder| value.starts_with(folder));
+    let is_writable =
+        |value: &Path| plan.folders.writable.iter().any(|folder| value.starts_with(folder));
     let requested = environment.requested.clone();
     environment.remove(|name, value| {
         HOST_SESSION_VARIABLES.iter().any(|variable| name == *variable)
             && !is_writable(value.as_ref())
+            && plan.sharing.sockets.iter().all(|(socket, _)| socket != value)
             && !requested.iter().any(|own| own == name)
     });
     environment.set_var("HOME", layout.home_of_command());
-    environment.set_var("PWD", &plan.workdir);
+    environment.set_var("PWD", &plan.folders.workdir);
     if layout.is_shared(Path::new("/tmp")) {
         environment.set_var("TMPDIR", mount_layout::FALLBACK_TMP);
     }

@@ -11,7 +11,7 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{Signal, getgid, getuid, set_parent_process_death_signal};
 
 use super::channel::{Channel, FileMode, Report, SandboxSpec};
-use super::{STAGE_COMMAND, init, mount_layout, network, protected_path};
+use super::{STAGE_COMMAND, init, limits, mount_layout, network, protected_path, publish};
 
 pub(super) fn run() -> anyhow::Result<()> {
     // Only the command should act on signals sent to the job. Bubblewrap inherits this mask.
@@ -22,7 +22,8 @@ pub(super) fn run() -> anyhow::Result<()> {
 }
 
 fn run_jail(host: &Channel) -> anyhow::Result<()> {
-    let (spec, contents): (SandboxSpec, _) = host.receive()?;
+    let (spec, mut contents): (SandboxSpec, _) = host.receive()?;
+    let published = contents.split_off(spec.files.len().min(contents.len()));
     enter_namespaces().map_err(|error| anyhow!("{error:#}: {}", namespace_hint(&error)))?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let sockets = network::bind_sockets(&spec.listeners)
@@ -44,8 +45,12 @@ fn run_jail(host: &Channel) -> anyhow::Result<()> {
     // read-only folder.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .context("cannot separate the jail's mounts from the host's")?;
+    spec.folder_limits
+        .iter()
+        .try_for_each(|(folder, bytes)| limits::limit_folder(folder, *bytes))?;
     spec.protected_paths.iter().try_for_each(|protected| protected.apply())?;
-    init_channel.send(&(), &[host.as_fd()])?;
+    publish::serve(published.into_iter().map(Into::into).collect())?;
+    init_channel.send(&spec.restrictions, &[host.as_fd()])?;
 
     protected_path::maintain(&spec.protected_paths, &init_channel)?;
     bubblewrap.wait()?;

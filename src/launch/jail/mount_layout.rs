@@ -27,6 +27,10 @@ const FALLBACK_HOME: &str = "/run/egret/home";
 const SYSTEM_FOLDERS: &str = "
     /bin /etc /lib /lib32 /lib64 /nix/store /opt /sbin /sys/devices/system /usr /var/cache/fontconfig";
 
+/// A driver finds its device through these.
+const DEVICE_FOLDERS: [&str; 5] =
+    ["/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module"];
+
 /// The jail has its own version of each. A host folder that contains one is never shared whole.
 const RESERVED_FOLDERS: [&str; 5] = ["/dev", "/proc", "/run", "/sys", "/var"];
 
@@ -47,6 +51,7 @@ enum Mount {
     ReadOnly(PathBuf),
     Writable,
     PersistentHome(PathBuf),
+    Device,
     Tmpfs,
     Symlink(PathBuf),
 }
@@ -61,10 +66,11 @@ impl MountLayout {
         });
         // If the working folder is `/`, the jail's own root serves as the working folder.
         let shared: Vec<_> = plan
+            .folders
             .writable
             .iter()
-            .chain(&plan.workspace)
-            .chain([&plan.workdir])
+            .chain(&plan.folders.workspace)
+            .chain([&plan.folders.workdir])
             .filter(|folder| folder.parent().is_some())
             .collect();
         let is_taken = |mount_point: &Path| shared.iter().any(|folder| *folder == mount_point);
@@ -85,7 +91,8 @@ impl MountLayout {
                 ["/dev", "/proc", "/sys"].iter().any(|reserved| folder.starts_with(reserved))
                     || Path::new(EGRET_BINARY).starts_with(folder);
             ensure!(!is_special, "a jail cannot share {}", folder.display());
-            let is_writable = plan.writable.iter().any(|writable| folder.starts_with(writable));
+            let is_writable =
+                plan.folders.writable.iter().any(|writable| folder.starts_with(writable));
             let mount =
                 if is_writable { Mount::Writable } else { Mount::ReadOnly(folder.to_path_buf()) };
             layout.mounts.insert(folder.to_path_buf(), mount);
@@ -93,20 +100,42 @@ impl MountLayout {
         if let Some(source) = &plan.persistent_home {
             layout.mounts.insert(PERSISTENT_HOME.into(), Mount::PersistentHome(source.clone()));
         }
-        SYSTEM_FOLDERS
-            .split_whitespace()
+        layout
+            .mounts
+            .extend(plan.sharing.devices.iter().map(|device| (device.clone(), Mount::Device)));
+        let for_devices = DEVICE_FOLDERS.into_iter().filter(|_| !plan.sharing.devices.is_empty());
+        for_devices
+            .chain(SYSTEM_FOLDERS.split_whitespace())
             .for_each(|folder| layout.add_read_only(ResolvedPath::resolve(Path::new(folder))));
 
-        let mut toolchains = toolchains::for_program(plan.program()?, real_home.as_deref());
+        for (socket, _) in &plan.sharing.sockets {
+            let resolved = ResolvedPath::resolve(socket);
+            ensure!(
+                !resolved.links.iter().any(|(link, _)| is_below(link, &plan.folders.writable)),
+                "run.sockets: {} leads through a symbolic link that the agent can change",
+                socket.display()
+            );
+            layout.add_read_only(resolved);
+        }
+
+        // A folder that the agent can write could have links to anywhere.
+        let may_follow_links = |bin: &Path| {
+            let real = ResolvedPath::resolve(bin).real_path;
+            !real.starts_with("/usr")
+                && !plan.folders.writable.iter().any(|folder| real.starts_with(folder))
+        };
+        let mut toolchains =
+            toolchains::for_program(plan.program()?, real_home.as_deref(), may_follow_links);
         toolchains.extend(plan.readable.iter().flat_map(std::path::absolute));
         toolchains.retain(|path| path.is_absolute() && path.exists());
         toolchains.sort();
+        toolchains.dedup();
         for path in toolchains {
             let resolved = ResolvedPath::resolve(&path);
             let contains = |mount_point: &Path| mount_point.starts_with(&resolved.real_path);
             // A symlink that the agent made could point anywhere, and a folder on PATH may be the
             // home folder itself.
-            if resolved.links.iter().any(|(link, _)| is_below(link, &plan.writable))
+            if resolved.links.iter().any(|(link, _)| is_below(link, &plan.folders.writable))
                 || RESERVED_FOLDERS
                     .iter()
                     .chain(&["/tmp", "/var/tmp"])
@@ -126,7 +155,7 @@ impl MountLayout {
         }
         let to_home =
             std::env::home_dir().into_iter().flat_map(|home| ResolvedPath::resolve(&home).links);
-        for (link, target) in plan.links.iter().cloned().chain(to_home) {
+        for (link, target) in plan.folders.links.iter().cloned().chain(to_home) {
             if !layout.is_shared(&link) {
                 layout.mounts.entry(link).or_insert(Mount::Symlink(target));
             }
@@ -175,6 +204,12 @@ impl MountLayout {
         matches!(nearest, Some(Mount::ReadOnly(_) | Mount::Writable))
     }
 
+    /// The file systems in memory that the command can write.
+    pub(super) fn private_folders(&self) -> impl Iterator<Item = &Path> {
+        let own = self.mounts.iter().filter(|(_, mount)| **mount == Mount::Tmpfs);
+        own.map(|(folder, _)| folder.as_path()).chain([Path::new("/dev")])
+    }
+
     /// Whether writes to this path stay inside the jail.
     pub(super) fn is_private(&self, path: &Path) -> bool {
         path.ancestors().find_map(|folder| self.mounts.get(folder)) == Some(&Mount::Tmpfs)
@@ -206,6 +241,7 @@ impl MountLayout {
                 (Mount::ReadOnly(source), _) => ("--ro-bind", Some(source)),
                 (Mount::Writable, _) => ("--bind", Some(mount_point)),
                 (Mount::PersistentHome(source), _) => ("--bind", Some(source)),
+                (Mount::Device, _) => ("--dev-bind", Some(mount_point)),
                 (Mount::Tmpfs, _) => ("--tmpfs", None),
             };
             arguments.push(option.into());

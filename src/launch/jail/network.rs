@@ -1,5 +1,6 @@
 //! A jail's network: only loopback, with sockets that the proxy serves from outside.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::OwnedFd;
 
@@ -12,9 +13,16 @@ use rustix::net::{
 /// This is also the address that resolvers use when no server is configured.
 const NAME_SERVER: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 53);
 
+const LOOPBACK_INDEX: u32 = 1;
+
 /// Returns the DNS server's socket, followed by a listener for each address.
 pub(super) fn bind_sockets(addresses: &[SocketAddrV4]) -> anyhow::Result<Vec<OwnedFd>> {
     bring_up_loopback().context("cannot set up the network namespace")?;
+    for address in
+        BTreeSet::from_iter(addresses.iter().map(|own| *own.ip()).filter(|own| !own.is_loopback()))
+    {
+        add_address(address).with_context(|| format!("cannot listen on {address} in the jail"))?;
+    }
     // The network namespace is private to the jail, so its servers may bind any port.
     let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     let listener = |address: &SocketAddrV4| {
@@ -30,15 +38,30 @@ pub(super) fn bind_sockets(addresses: &[SocketAddrV4]) -> anyhow::Result<Vec<Own
         .collect()
 }
 
-/// `ip link set lo up`, as one netlink message (rtnetlink(7)).
+/// `ip link set lo up`
 fn bring_up_loopback() -> std::io::Result<()> {
-    const LOOPBACK_INDEX: u32 = 1;
-    let (flags, up) = ((libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16, libc::IFF_UP.to_ne_bytes());
-    let header =
-        [&32u32.to_ne_bytes()[..], &libc::RTM_SETLINK.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8]];
-    let link = [[0; 4], LOOPBACK_INDEX.to_ne_bytes(), up, up];
+    let up = libc::IFF_UP.to_ne_bytes();
+    request(libc::RTM_SETLINK, &[[0; 4], LOOPBACK_INDEX.to_ne_bytes(), up, up].concat())
+}
+
+/// `ip address add ADDRESS/32 dev lo`
+fn add_address(address: Ipv4Addr) -> std::io::Result<()> {
+    let interface =
+        [[libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_UNIVERSE], LOOPBACK_INDEX.to_ne_bytes()];
+    let attribute = [8u16.to_ne_bytes(), libc::IFA_LOCAL.to_ne_bytes()];
+    request(
+        libc::RTM_NEWADDR,
+        &[interface.concat(), attribute.concat(), address.octets().into()].concat(),
+    )
+}
+
+/// Sends one netlink message (rtnetlink(7)), and waits for its acknowledgement.
+fn request(kind: u16, body: &[u8]) -> std::io::Result<()> {
+    let (length, flags) = (16 + body.len() as u32, (libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16);
+    let message =
+        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body];
     let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
-    send(&socket, &[header.concat(), link.concat()].concat(), SendFlags::empty())?;
+    send(&socket, &message.concat(), SendFlags::empty())?;
     let mut reply = [0; 128];
     recv(&socket, &mut reply, RecvFlags::empty())?;
     match i32::from_ne_bytes([reply[16], reply[17], reply[18], reply[19]]) {

@@ -1,53 +1,107 @@
-//! Reserves the path of a missing deployment file, because a mount can protect only a file that
-//! exists.
+//! Creates a missing path for the length of a run, because a mount needs a path that exists.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::config::FLOOR_PLACEHOLDER;
+use rustix::fs::OFlags;
 
-/// Concurrent runs share the file through a shared lock, and the last run to finish removes it.
+/// A comment, in each of git's formats.
+pub(super) const COMMENT: &str = "# Egret keeps this name while a jailed command runs.\n";
+
+/// With this file in it, git neither lists, commits nor cleans a folder, in the jail or outside it.
+const IGNORE_FILE: &str = ".gitignore";
+const IGNORE_ALL: &str = "# Egret keeps this name while a jailed command runs.\n*\n";
+
+/// Concurrent runs share a placeholder through a shared lock, and the last run to finish removes it.
 pub(super) struct Placeholder {
-    path: PathBuf,
-    file: File,
+    lock: File,
+    /// The file to remove, if it still has this text.
+    file: Option<(PathBuf, &'static str)>,
+    /// The folders to remove if they are empty, innermost first.
+    folders: Vec<PathBuf>,
 }
 
 impl Placeholder {
-    /// Returns `None` if a real deployment file is at `path`.
-    pub(super) fn acquire(path: &Path) -> io::Result<Option<Self>> {
-        loop {
-            if !path.exists() {
-                let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-                temporary.write_all(FLOOR_PLACEHOLDER.as_bytes())?;
-                temporary
-                    .as_file()
-                    .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-                drop(temporary.persist_noclobber(path));
-            }
-            let file = match File::open(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                file => file?,
-            };
-            if io::read_to_string(&file).ok().as_deref() != Some(FLOOR_PLACEHOLDER) {
-                return Ok(None);
-            }
-            // Does not block: a jailed process can open the file, and could hold the lock.
-            let _ = file.try_lock_shared();
-            if file.metadata()?.nlink() > 0 {
-                return Ok(Some(Self { path: path.to_owned(), file }));
-            }
+    /// Returns `None` if something else is at `path`.
+    pub(super) fn file(path: &Path, text: &'static str) -> io::Result<Option<Self>> {
+        if !exists(path) {
+            let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+            temporary.write_all(text.as_bytes())?;
+            temporary.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            drop(temporary.persist_noclobber(path));
         }
+        Ok(Self::join(path, text))
     }
+
+    /// Reserves `path` with a folder. If a parent of `path` is missing, the outermost such parent is
+    /// reserved instead. Returns `None` if something else is at `path`.
+    pub(super) fn ignored_folder(path: &Path) -> io::Result<Option<Self>> {
+        let join = |folder: &Path| {
+            let mut placeholder = Self::join(&folder.join(IGNORE_FILE), IGNORE_ALL)?;
+            placeholder.folders.push(folder.to_owned());
+            Some(placeholder)
+        };
+        let missing = path.ancestors().take_while(|own| !exists(own)).last();
+        let nearest = missing.and_then(Path::parent).unwrap_or(path);
+        let existing = join(nearest);
+        let Some(missing) = missing.filter(|_| existing.is_none() && nearest.is_dir()) else {
+            return Ok(existing);
+        };
+        let temporary = tempfile::tempdir_in(nearest)?;
+        fs::write(temporary.path().join(IGNORE_FILE), IGNORE_ALL)?;
+        // This fails if another run has made the folder meanwhile.
+        let _ = fs::rename(&temporary, missing);
+        Ok(join(missing))
+    }
+
+    /// Creates a writable folder if it is missing. It is removed again unless something is put in it.
+    pub(super) fn empty_folder(path: &Path) -> io::Result<Option<Self>> {
+        let folders: Vec<_> =
+            path.ancestors().take_while(|own| !exists(own)).map(Path::to_owned).collect();
+        if !folders.is_empty() {
+            fs::create_dir_all(path)?;
+        }
+        // Another run may have created an empty folder, and must not remove it under this one.
+        if !fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()) {
+            return Ok(None);
+        }
+        let lock = File::open(path)?;
+        let _ = lock.try_lock_shared();
+        Ok(Some(Self { lock, file: None, folders }))
+    }
+
+    /// Shares the placeholder file at `path`, if there is one.
+    fn join(path: &Path, text: &'static str) -> Option<Self> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let lock = File::from(rustix::fs::open(path, flags, rustix::fs::Mode::empty()).ok()?);
+        // This does not block, because a jailed process can open the file, and could hold the lock.
+        let _ = lock.try_lock_shared();
+        let is_placeholder = io::read_to_string((&lock).take(1024)).ok()? == text
+            && lock.metadata().ok()?.nlink() > 0;
+        is_placeholder.then(|| Self {
+            lock,
+            file: Some((path.to_owned(), text)),
+            folders: Vec::new(),
+        })
+    }
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 impl Drop for Placeholder {
     fn drop(&mut self) {
-        if self.file.try_lock().is_ok()
-            && fs::read_to_string(&self.path).is_ok_and(|text| text == FLOOR_PLACEHOLDER)
-        {
-            let _ = fs::remove_file(&self.path);
+        if self.lock.try_lock().is_err() {
+            return;
         }
+        if let Some((path, text)) = &self.file
+            && fs::read_to_string(path).is_ok_and(|own| own == *text)
+        {
+            let _ = fs::remove_file(path);
+        }
+        let _ = self.folders.iter().try_for_each(fs::remove_dir);
     }
 }

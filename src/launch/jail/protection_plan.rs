@@ -1,17 +1,17 @@
 //! Chooses the paths to protect: those that a jail shares with the host but must not read or
 //! change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::mount_layout::MountLayout;
-use super::placeholder::Placeholder;
+use super::placeholder::{self, Placeholder};
 use super::protected_path::{OnUnmount, ProtectedPath, Protection};
-use super::{generated_files, sensitive_paths};
-use crate::config::{default_state_folder, user_policy_file};
-use crate::launch::{Plan, workspace};
+use super::{generated_files, git_exclude, sensitive_paths, ssh_config};
+use crate::config::{FLOOR_PLACEHOLDER, default_state_folder, user_policy_file};
+use crate::launch::{Plan, git_folder, workspace};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
 
 /// Rejects a layout that no protective mount could make safe.
@@ -20,12 +20,12 @@ pub(super) fn check_layout(plan: &Plan, layout: &MountLayout) -> anyhow::Result<
         .files
         .secret
         .iter()
-        .chain(&plan.hidden)
+        .chain(&plan.folders.hidden)
         .map(|path| ResolvedPath::resolve(path).real_path)
         .collect();
     for folder in &hidden {
         ensure!(
-            !plan.workdir.starts_with(folder),
+            !plan.folders.workdir.starts_with(folder),
             "the working folder is inside {}, which a jail hides",
             folder.display()
         );
@@ -44,21 +44,26 @@ pub(super) fn check_layout(plan: &Plan, layout: &MountLayout) -> anyhow::Result<
     Ok(())
 }
 
-/// The paths to protect, outermost first, and the placeholders that must outlive the jail.
-pub(super) fn protected_paths(
-    plan: &Plan,
-    layout: &MountLayout,
-) -> anyhow::Result<(Vec<ProtectedPath>, Vec<Placeholder>)> {
+pub(super) struct Protections {
+    /// Outermost first.
+    pub protected_paths: Vec<ProtectedPath>,
+    /// The files of the host that have other content in the jail, except for the system's root certificates.
+    pub replacements: BTreeMap<PathBuf, Vec<u8>>,
+    /// These must outlive the jail.
+    pub placeholders: Vec<Placeholder>,
+}
+
+pub(super) fn protect(plan: &Plan, layout: &MountLayout) -> anyhow::Result<Protections> {
     check_layout(plan, layout)?;
-    let (files, mut planner) =
-        (&plan.files, Planner { plan, layout, protected_paths: BTreeSet::new() });
-    let mut placeholders = Vec::new();
+    let files = &plan.files;
+    let mut planner =
+        Planner { plan, layout, protected_paths: BTreeSet::new(), placeholders: Vec::new() };
     for deployment_file in &files.deployment_files {
         let mount_point = ResolvedPath::resolve(deployment_file).real_path;
         if planner.could_write(&mount_point) && mount_point.parent().is_some_and(Path::is_dir) {
-            placeholders.extend(
-                Placeholder::acquire(&mount_point)
-                    .with_context(|| format!("cannot protect {}", mount_point.display()))?,
+            let placeholder = Placeholder::file(&mount_point, FLOOR_PLACEHOLDER);
+            planner.placeholders.extend(
+                placeholder.with_context(|| format!("cannot protect {}", mount_point.display()))?,
             );
         }
         planner.add(deployment_file, Protection::ReadOnly, OnUnmount::RemountOrAbort);
@@ -78,22 +83,40 @@ pub(super) fn protected_paths(
     }
     planner.protect_user_policy()?;
     planner.protect_repositories();
-    for path in &plan.hidden {
+    for path in &plan.folders.hidden {
         planner.add(path, Protection::Mask, OnUnmount::Remount);
     }
+    for path in &plan.folders.read_only {
+        planner
+            .keep_read_only(path)
+            .with_context(|| format!("filesystem.readOnly: cannot protect {}", path.display()))?;
+    }
+    let excludes = planner.git_excludes();
     // The operator may share a login by naming it.
-    let is_named = |path: &PathBuf| plan.writable.contains(&ResolvedPath::resolve(path).real_path);
-    let credentials =
-        sensitive_paths::credential_files().filter(|path| !is_named(path) || *path == plan.workdir);
+    let is_named =
+        |path: &PathBuf| plan.folders.writable.contains(&ResolvedPath::resolve(path).real_path);
+    let credentials = sensitive_paths::credential_files()
+        .filter(|path| !is_named(path) || *path == plan.folders.workdir);
     for path in credentials.chain(sensitive_paths::private_etc_files()) {
         planner.add(&path, Protection::Mask, OnUnmount::Remount);
     }
+    let shared_sockets: Vec<_> =
+        plan.sharing.sockets.iter().flat_map(|(socket, _)| socket.canonicalize()).collect();
     sensitive_paths::sockets_and_pipes(plan)
+        .filter(|path| path.canonicalize().is_ok_and(|real| !shared_sockets.contains(&real)))
         .for_each(|path| planner.add(&path, Protection::Mask, OnUnmount::Ignore));
-    let resolver_files = generated_files::resolver_files().map(|(path, _)| path);
-    for path in resolver_files.chain(generated_files::system_bundles(plan)) {
-        planner.add(&path, Protection::Replace, OnUnmount::Remount);
+    let mut replacements = ssh_config::included_files();
+    replacements.extend(generated_files::resolver_files());
+    for path in replacements.keys().chain(&generated_files::system_bundles(plan)) {
+        planner.add(path, Protection::Replace, OnUnmount::Remount);
     }
+    // These protect nothing, so the folders around them need no pins.
+    planner.protected_paths.extend(excludes.keys().map(|path| ProtectedPath {
+        path: path.into(),
+        protection: Protection::Replace,
+        on_unmount: OnUnmount::Ignore,
+    }));
+    replacements.extend(excludes);
     let read_only = sensitive_paths::writable_by_root().into_iter().map(|path| ProtectedPath {
         path: path.into(),
         protection: Protection::ReadOnly,
@@ -103,13 +126,15 @@ pub(super) fn protected_paths(
         .protected_paths
         .iter()
         .filter(|protected| !planner.is_within_hidden(Path::new(&protected.path)));
-    Ok((visible.cloned().chain(read_only).collect(), placeholders))
+    let protected_paths = visible.cloned().chain(read_only).collect();
+    Ok(Protections { protected_paths, replacements, placeholders: planner.placeholders })
 }
 
 struct Planner<'a> {
     plan: &'a Plan,
     layout: &'a MountLayout,
     protected_paths: BTreeSet<ProtectedPath>,
+    placeholders: Vec<Placeholder>,
 }
 
 impl Planner<'_> {
@@ -130,20 +155,83 @@ impl Planner<'_> {
 
     fn protect_repositories(&mut self) {
         // Each `.git` decides what the next launch shares and hides.
-        let needs_roots = !self.plan.workspace.is_empty() || !self.plan.hidden.is_empty();
-        let roots = workspace::enclosing_roots(&self.plan.workdir).filter(|_| needs_roots);
+        let needs_roots =
+            !self.plan.folders.workspace.is_empty() || !self.plan.folders.hidden.is_empty();
+        let roots = workspace::enclosing_roots(&self.plan.folders.workdir).filter(|_| needs_roots);
         for git in roots.map(|root| root.join(".git")) {
             let protection = if git.is_dir() { Protection::Pin } else { Protection::ReadOnly };
             self.add(&git, protection, OnUnmount::Remount);
         }
         // Git deletes the state of each worktree that it cannot see.
-        for (state, pointer) in
-            self.plan.writable.iter().flat_map(|folder| workspace::worktrees(folder))
-        {
+        let git_folders = self
+            .plan
+            .folders
+            .writable
+            .iter()
+            .flat_map(|folder| [folder.join(".git"), folder.clone()]);
+        for (state, pointer) in git_folders.flat_map(|folder| git_folder::worktrees(&folder)) {
             if !self.layout.is_shared(&pointer) {
                 self.add(&state, Protection::ReadOnly, OnUnmount::Ignore);
             }
         }
+    }
+
+    /// A path that is missing gets a placeholder, so that the agent cannot create it.
+    fn keep_read_only(&mut self, path: &Path) -> std::io::Result<()> {
+        let real_path = ResolvedPath::resolve(path).real_path;
+        if self.could_write(&real_path) {
+            // Git fails if it finds a folder in the place of one of its files.
+            let is_read_by_git = real_path.parent().is_some_and(|folder| {
+                folder.is_dir()
+                    && (folder.join("HEAD").exists()
+                        || folder.ends_with("info") && folder.with_file_name("HEAD").exists())
+            });
+            self.placeholders.extend(match real_path.file_name().and_then(|name| name.to_str()) {
+                Some("commondir") if is_read_by_git => Placeholder::file(&real_path, ".\n")?,
+                Some(name)
+                    if is_read_by_git
+                        && !["hooks", "info", "modules", "worktrees"].contains(&name) =>
+                {
+                    Placeholder::file(&real_path, placeholder::COMMENT)?
+                }
+                _ => Placeholder::ignored_folder(&real_path)?,
+            });
+        }
+        // The placeholder may stand for a parent of the path.
+        let existing = real_path.ancestors().find(|own| own.exists() || !self.could_write(own));
+        if let Some(existing) = existing.filter(|own| *own != real_path && self.could_write(own)) {
+            self.add(existing, Protection::ReadOnly, OnUnmount::RemountOrAbort);
+        }
+        self.pin_links(path, OnUnmount::RemountOrAbort);
+        self.add(path, Protection::ReadOnly, OnUnmount::RemountOrAbort);
+        // A writable folder inside the path has a mount of its own, unless a writable folder holds both.
+        for inner in self.plan.folders.writable.iter().filter(|own| own.starts_with(&real_path)) {
+            self.add(inner, Protection::ReadOnly, OnUnmount::RemountOrAbort);
+        }
+        Ok(())
+    }
+
+    /// Keeps the symlinks on the way to `path` from being replaced, even if they lead nowhere.
+    fn pin_links(&mut self, path: &Path, on_unmount: OnUnmount) {
+        let links = ResolvedPath::resolve(path).links.into_iter().map(|(link, _)| link);
+        let pins: Vec<_> = links.filter(|link| self.could_write(link)).collect();
+        self.protected_paths.extend(pins.into_iter().map(|link| ProtectedPath {
+            path: link.into(),
+            protection: Protection::Pin,
+            on_unmount,
+        }));
+    }
+
+    fn git_excludes(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let protected = self.protected_paths.iter().filter(|own| own.protection != Protection::Pin);
+        let paths: Vec<_> = protected.map(|own| Path::new(&own.path)).collect();
+        let folders = self.plan.folders.writable.iter().chain([&self.plan.folders.workdir]);
+        let roots =
+            BTreeSet::from_iter(folders.flat_map(|folder| workspace::enclosing_roots(folder)));
+        let is_masked = |path: &Path| self.masks().any(|mask| path.starts_with(mask));
+        git_exclude::files(roots.into_iter(), &paths, |path| {
+            self.could_write(path) && !is_masked(path)
+        })
     }
 
     fn add(&mut self, path: &Path, protection: Protection, on_unmount: OnUnmount) {
@@ -160,7 +248,8 @@ impl Planner<'_> {
             protection: Protection::Pin,
             on_unmount,
         }));
-        let is_writable = self.could_write(&real_path) || self.plan.writable.contains(&real_path);
+        let is_writable =
+            self.could_write(&real_path) || self.plan.folders.writable.contains(&real_path);
         if self.layout.is_shared(&real_path) && (protection != Protection::ReadOnly || is_writable)
         {
             let on_unmount =
@@ -174,14 +263,15 @@ impl Planner<'_> {
     }
 
     fn could_write(&self, path: &Path) -> bool {
-        is_below(path, &self.plan.writable) && self.layout.is_shared(path)
+        is_below(path, &self.plan.folders.writable) && self.layout.is_shared(path)
     }
 
     fn is_within_hidden(&self, path: &Path) -> bool {
-        self.protected_paths.iter().any(|protected| {
-            protected.protection == Protection::Mask
-                && path != protected.path
-                && path.starts_with(&protected.path)
-        })
+        self.masks().any(|mask| path != mask && path.starts_with(mask))
+    }
+
+    fn masks(&self) -> impl Iterator<Item = &Path> {
+        let masks = self.protected_paths.iter().filter(|own| own.protection == Protection::Mask);
+        masks.map(|own| Path::new(&own.path))
     }
 }

@@ -1,6 +1,7 @@
 //! Landlock and seccomp rules that block what namespaces do not.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 
 use anyhow::Context;
 use landlock::{
@@ -17,10 +18,15 @@ use seccompiler::{
 /// denied.
 type SyscallRules = Vec<(libc::c_long, Vec<SeccompRule>)>;
 
-pub(super) fn apply() -> anyhow::Result<()> {
+/// `sockets` are those of the host that stay usable.
+pub(super) fn apply(sockets: &[OsString]) -> anyhow::Result<()> {
+    let open = |path: &OsString| {
+        PathFd::new(path).with_context(|| format!("run.sockets: the jail hides {}", path.display()))
+    };
+    let sockets = sockets.iter().map(open).collect::<Result<_, _>>()?;
     // Both Landlock rules need a recent kernel. The self-test in `egret doctor` shows which
     // protections are in effect.
-    let _ = deny_host_sockets();
+    let _ = deny_host_sockets(sockets);
     let signals_are_scoped = scope_signals().is_ok();
     let in_host_process_group =
         rustix::process::getpid().is_init() && nix::unistd::getpgrp().as_raw() == 0;
@@ -50,22 +56,25 @@ pub(super) fn deny_taking_foreground() -> anyhow::Result<()> {
 }
 
 /// Denies connecting to any pathname socket whose server is outside the jail, wherever and whenever
-/// the socket is created.
-fn deny_host_sockets() -> anyhow::Result<()> {
-    apply_landlock(|ruleset| ruleset.handle_access(AccessFs::ResolveUnix))
+/// the socket is created, except for those in `shared`.
+fn deny_host_sockets(shared: Vec<PathFd>) -> anyhow::Result<()> {
+    let rules = shared.into_iter().map(|socket| PathBeneath::new(socket, AccessFs::ResolveUnix));
+    apply_landlock(|ruleset| ruleset.handle_access(AccessFs::ResolveUnix), rules.collect())
 }
 
 fn scope_signals() -> anyhow::Result<()> {
-    apply_landlock(|ruleset| ruleset.scope(Scope::Signal))
+    apply_landlock(|ruleset| ruleset.scope(Scope::Signal), Vec::new())
 }
 
 fn apply_landlock(
     configure: impl FnOnce(Ruleset) -> Result<Ruleset, RulesetError>,
+    mut rules: Vec<PathBeneath<PathFd>>,
 ) -> anyhow::Result<()> {
     let ruleset = configure(Ruleset::default().set_compatibility(CompatLevel::HardRequirement))?;
     // A Landlock ruleset forbids moving files between folders unless it explicitly allows that.
     let ruleset = ruleset.handle_access(AccessFs::Refer)?.create()?;
-    ruleset.add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?.restrict_self()?;
+    rules.push(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer));
+    rules.into_iter().try_fold(ruleset, RulesetCreatedAttr::add_rule)?.restrict_self()?;
     Ok(())
 }
 

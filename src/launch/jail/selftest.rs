@@ -11,6 +11,7 @@ use anyhow::bail;
 
 use super::host::Jail;
 use super::{STAGE_COMMAND, mount_layout};
+use crate::launch::folders::Folders;
 use crate::launch::{Confinement, EgretFiles, Environment, Exit, Plan};
 
 /// The probe's exit code has one bit for each route, which is set if the route is open.
@@ -39,15 +40,17 @@ pub(crate) async fn selftest() -> anyhow::Result<Vec<(&'static str, bool)>> {
     let mut plan = Plan {
         task: Vec::new(),
         persistent_home: None,
-        links: Vec::new(),
-        workspace: Vec::new(),
-        hidden: Default::default(),
+        sharing: Default::default(),
+        limits: Default::default(),
         command: [mount_layout::EGRET_BINARY, STAGE_COMMAND, &port.to_string()]
             .map(Into::into)
             .into(),
         program: Some(PathBuf::from(mount_layout::EGRET_BINARY)),
-        workdir: workdir.clone(),
-        writable: vec![workdir.clone()],
+        folders: Folders {
+            workdir: workdir.clone(),
+            writable: vec![workdir.clone()],
+            ..Folders::default()
+        },
         readable: Vec::new(),
         confinement: Confinement::Jail,
         checks: Vec::new(),
@@ -63,9 +66,9 @@ pub(crate) async fn selftest() -> anyhow::Result<Vec<(&'static str, bool)>> {
     };
     plan.environment.inherited.clear();
     let mut jail = Jail::spawn(&plan, Vec::new())?;
-    jail.wait_ready()?;
+    jail.wait_ready(Default::default())?;
     let _late = UnixListener::bind(in_folder("late"))?;
-    match jail.run(&plan, || {}).await? {
+    match jail.run(&plan, tokio::sync::mpsc::channel(1).1, || {}).await? {
         Exit::Code(open @ 128..) => {
             Ok((0..).zip(ESCAPE_ROUTES).map(|(bit, route)| (route, open & 1 << bit == 0)).collect())
         }

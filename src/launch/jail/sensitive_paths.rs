@@ -59,7 +59,8 @@ pub(super) fn sockets_and_pipes(plan: &Plan) -> impl Iterator<Item = PathBuf> {
         .lines()
         .filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])))
         .collect();
-    let folders = plan.writable.iter().chain(&plan.workspace).chain([&plan.workdir]);
+    let folders =
+        plan.folders.writable.iter().chain(&plan.folders.workspace).chain([&plan.folders.workdir]);
     let nearby = folders.flat_map(fs::read_dir).flatten().flatten();
     let is_socket_or_fifo = |kind: fs::FileType| kind.is_socket() || kind.is_fifo();
     let nearby = nearby

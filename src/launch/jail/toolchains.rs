@@ -1,5 +1,6 @@
 //! Finds the toolchains outside the system folders that a jail must still be able to run.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
@@ -22,11 +23,16 @@ const TOOLCHAIN_VARIABLES: &str = "
     REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE npm_config_cafile";
 
 /// The siblings of a `bin` folder to share. `etc` is left out, because it can contain keys.
-const BIN_SIBLINGS: [&str; 7] =
-    ["conf", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share"];
+const BIN_SIBLINGS: [&str; 8] =
+    ["conf", "include", "lib", "lib64", "libexec", "opt", "pyvenv.cfg", "share"];
 
 /// The paths to share so that `program` and the user's toolchains run. Some may not exist.
-pub(super) fn for_program(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+/// `may_follow_links` selects the `bin` folders whose links are followed.
+pub(super) fn for_program(
+    program: &Path,
+    home: Option<&Path>,
+    may_follow_links: impl Fn(&Path) -> bool,
+) -> Vec<PathBuf> {
     let in_home = home
         .into_iter()
         .flat_map(|home| HOME_TOOLCHAINS.split_whitespace().map(|name| home.join(name)));
@@ -50,20 +56,40 @@ pub(super) fn for_program(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     let bins: Vec<_> = search_path().into_iter().chain(program_bins).collect();
     let prefixes =
         bins.iter().filter(|folder| folder.ends_with("bin")).filter_map(|bin| bin.parent());
-    let siblings = prefixes.flat_map(|prefix| {
-        // The home folder and `.local` belong to no single toolchain, and hold all kinds of data.
-        let is_general = Some(prefix) == home || prefix.ends_with(".local");
-        BIN_SIBLINGS
-            .iter()
-            .filter(move |name| !is_general || name.starts_with("lib"))
-            .map(|name| prefix.join(name))
+    let prefixes = BTreeSet::from_iter(prefixes);
+    // The home folder and `.local` belong to no single toolchain, and hold all kinds of data.
+    let is_general = |prefix: &Path| Some(prefix) == home || prefix.ends_with(".local");
+    let siblings = prefixes.iter().flat_map(|prefix| {
+        let names =
+            BIN_SIBLINGS.iter().filter(|name| !is_general(prefix) || name.starts_with("lib"));
+        names.map(|name| prefix.join(name))
     });
+    let with_links = prefixes
+        .iter()
+        .filter(|prefix| !is_general(prefix) && may_follow_links(&prefix.join("bin")));
+    let link_targets = with_links.flat_map(|prefix| linked_folders(prefix));
     in_home
         .chain(from_variables)
         .chain(siblings)
+        .chain(link_targets)
         .chain(bins.clone())
         .chain(programs.clone())
         .collect()
+}
+
+/// The folders of `prefix` into which the commands in its `bin` link, as Homebrew's link into `Cellar`.
+fn linked_folders(prefix: &Path) -> BTreeSet<PathBuf> {
+    let commands = fs::read_dir(prefix.join("bin")).into_iter().flatten().flatten();
+    let links = commands.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let folder_of = |target: PathBuf| {
+        let inside = target.strip_prefix("..").or(target.strip_prefix(prefix)).ok()?;
+        let top = inside
+            .iter()
+            .next()
+            .filter(|top| !["..", "etc", "var"].iter().any(|own| top == own))?;
+        Some(prefix.join(top))
+    };
+    links.flat_map(|link| link.path().read_link()).filter_map(folder_of).collect()
 }
 
 /// The interpreter that a script's `#!` line names.

@@ -27,6 +27,22 @@ impl Rights {
         if self.effective.mode.value != Mode::Enforce && self.network_tools().next().is_some() {
             ways_out.push(Open.way("mode", "*", "set network.mode to \"enforce\""));
         }
+        if !self.is_narrowed() {
+            let run = &self.effective.run;
+            let sockets = run
+                .sockets
+                .items()
+                .map(|own| Open.way("socket", own.display(), "remove it from run.sockets"));
+            let devices = run
+                .devices
+                .items()
+                .map(|own| Open.way("device", own.display(), "remove it from run.devices"));
+            let ports = run
+                .publish
+                .items()
+                .map(|own| Open.way("published_port", own, "remove it from run.publish"));
+            ways_out.extend(sockets.chain(devices).chain(ports));
+        }
         ways_out.sort();
         ways_out.dedup();
         let mut notes: Vec<_> =

@@ -30,8 +30,9 @@ pub(crate) struct EffectivePolicy {
     pub writable: LayeredList<[PathBuf]>,
     pub readable: LayeredList<[PathBuf]>,
     pub workspace: LayeredValue<Option<WorkspaceAccess>>,
-    /// Patterns for paths. A relative one starts at the workspace.
+    /// This and `read_only` are patterns for paths. A relative one starts at the workspace.
     pub hidden: LayeredList<[PathBuf]>,
+    pub read_only: LayeredList<[PathBuf]>,
     pub run: RunSettings,
     pub service_domains: LayeredList<RuleSet>,
     pub services: LayeredList<[Arc<Service>]>,
@@ -121,6 +122,7 @@ impl EffectivePolicy {
             readable: LayeredList::default(),
             workspace: LayeredValue::by_default(None),
             hidden: LayeredList::default(),
+            read_only: LayeredList::default(),
             run: RunSettings::defaults(),
             service_domains: LayeredList::default(),
             services: LayeredList::default(),
@@ -152,6 +154,7 @@ impl EffectivePolicy {
         self.readable.edit(layer, block.readable.as_ref());
         self.workspace.set(layer, block.workspace.map(Some));
         self.hidden.parts.extend(block.hidden.clone().map(|hidden| (layer, hidden)));
+        self.read_only.parts.extend(block.read_only.clone().map(|paths| (layer, paths)));
         self.run.apply(layer, &block.run);
         self.service_domains.edit(layer, block.service_domains.as_ref());
         self.denied.parts.extend(block.denied.clone().map(|denied| (layer, denied)));

@@ -97,6 +97,7 @@ pub(crate) struct LayerConfig {
     pub readable: Option<ListEdit<[PathBuf]>>,
     pub workspace: Option<WorkspaceAccess>,
     pub hidden: Option<Arc<[PathBuf]>>,
+    pub read_only: Option<Arc<[PathBuf]>>,
     pub run: RunConfig,
     pub service_domains: Option<ListEdit<RuleSet>>,
     pub services: Option<ListEdit<[Arc<Service>]>>,

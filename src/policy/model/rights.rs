@@ -139,9 +139,12 @@ impl Rights {
 
     /// A sub-agent, and a token with its own `tools`, must not write what a later run with more rights reads.
     pub(crate) fn has_persistent_home(&self) -> bool {
-        self.effective.run.home.value == Home::Persistent
-            && self.delegated.is_empty()
-            && self.effective.token_tools.is_none()
+        self.effective.run.home.value == Home::Persistent && !self.is_narrowed()
+    }
+
+    /// Whether this is a sub-agent, or a token with its own `tools`. Neither shares anything with the host.
+    pub(crate) fn is_narrowed(&self) -> bool {
+        !self.delegated.is_empty() || self.effective.token_tools.is_some()
     }
 
     pub(crate) fn reaches_any_name(&self) -> bool {

@@ -1,8 +1,10 @@
 //! `tools.run`: how `egret run` launches an agent.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 use strum::{EnumString, VariantNames};
 
 use super::layered::{Layer, LayeredList, LayeredValue, ListEdit};
@@ -15,6 +17,17 @@ pub(crate) enum Home {
     Persistent,
 }
 
+/// `run.limits`. `None` means no limit.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct RunLimits {
+    pub memory: Option<u64>,
+    /// Threads count too.
+    pub processes: Option<u64>,
+    /// The size of each private folder.
+    pub tmp: Option<u64>,
+}
+
 /// The block of one layer. `None` means that the layer does not set that key.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunConfig {
@@ -22,6 +35,10 @@ pub(crate) struct RunConfig {
     pub home: Option<Home>,
     pub env: Option<Arc<[(String, String)]>>,
     pub inherit_env: Option<ListEdit<[String]>>,
+    pub publish: Option<ListEdit<[u16]>>,
+    pub sockets: Option<ListEdit<[PathBuf]>>,
+    pub devices: Option<ListEdit<[PathBuf]>>,
+    pub limits: Option<RunLimits>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +49,13 @@ pub(crate) struct RunSettings {
     pub env: LayeredList<[(String, String)]>,
     /// Globs for names. Unset means every variable.
     pub inherit_env: LayeredList<[String]>,
+    pub publish: LayeredList<[u16]>,
+    /// Each is a path, or `$NAME` for the path in that variable.
+    pub sockets: LayeredList<[PathBuf]>,
+    /// Patterns for paths in `/dev`.
+    pub devices: LayeredList<[PathBuf]>,
+    /// A layer overrides only the limits that it sets.
+    pub limits: LayeredValue<RunLimits>,
 }
 
 impl RunSettings {
@@ -41,6 +65,10 @@ impl RunSettings {
             home: LayeredValue::by_default(Home::Private),
             env: LayeredList::default(),
             inherit_env: LayeredList::default(),
+            publish: LayeredList::default(),
+            sockets: LayeredList::default(),
+            devices: LayeredList::default(),
+            limits: LayeredValue::by_default(RunLimits::default()),
         }
     }
 
@@ -49,5 +77,15 @@ impl RunSettings {
         self.home.set(layer, block.home);
         self.env.parts.extend(block.env.clone().map(|env| (layer, env)));
         self.inherit_env.edit(layer, block.inherit_env.as_ref());
+        self.publish.edit(layer, block.publish.as_ref());
+        self.sockets.edit(layer, block.sockets.as_ref());
+        self.devices.edit(layer, block.devices.as_ref());
+        let inherited = self.limits.value;
+        let limits = block.limits.map(|own| RunLimits {
+            memory: own.memory.or(inherited.memory),
+            processes: own.processes.or(inherited.processes),
+            tmp: own.tmp.or(inherited.tmp),
+        });
+        self.limits.set(layer, limits);
     }
 }

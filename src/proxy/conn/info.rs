@@ -29,8 +29,21 @@ pub(crate) enum ListenerMode {
     /// TLS or HTTP that was meant for an origin. The SNI or `Host` gives the host, and the
     /// port is this one, to which the client connected.
     ByName(u16),
+    /// Like `ByName`, except that a client that names no host goes to this target.
+    ByNameOr(Target),
     /// Any protocol, to this one target.
     To(Target),
+}
+
+impl ListenerMode {
+    /// The origin's port, if clients name their origin by SNI or `Host`.
+    pub(crate) fn origin_port(&self) -> Option<u16> {
+        match self {
+            Self::ByName(port) => Some(*port),
+            Self::ByNameOr(target) => Some(target.port()),
+            Self::Proxy | Self::SecureProxy | Self::To(_) => None,
+        }
+    }
 }
 
 impl ConnectionInfo {

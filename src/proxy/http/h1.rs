@@ -22,7 +22,7 @@ use crate::limits::cost;
 use crate::policy::Detail;
 use crate::protocol::MAX_HEAD;
 use crate::proxy::authz::ProxyRequest;
-use crate::proxy::conn::{ConnectionEvent, ConnectionState, ListenerMode, Teardown};
+use crate::proxy::conn::{ConnectionEvent, ConnectionState, Teardown};
 use crate::proxy::exchange::{Downstream, Exchange, Interrupted};
 use crate::proxy::reject::Refusal;
 use crate::tls::MaybeTls;
@@ -164,9 +164,9 @@ impl H1Service<'_> {
         let Downstream { connection, lifecycle, .. } = self.downstream;
         lifecycle.apply(ConnectionEvent::RequestReceived);
         let (via, (head, body)) = (&self.handler.forwarder.via, request.into_parts());
-        let request = match (self.tunnel, &connection.mode) {
+        let request = match (self.tunnel, connection.mode.origin_port()) {
             (Some(tunnel), _) => parse::in_tunnel(tunnel, &head, via),
-            (None, ListenerMode::ByName(port)) => parse::origin_form(&head, *port, via),
+            (None, Some(port)) => parse::origin_form(&head, port, via),
             // If hyper refused a CONNECT, it would read the tunnel's first bytes as a request.
             (None, _) if head.method == Method::CONNECT => {
                 return Err(self.exit(Exit::Connect(Box::new(parse::connect(&head, via)))));

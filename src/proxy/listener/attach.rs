@@ -37,6 +37,7 @@ pub(crate) struct AttachHandshake {
 enum JailListener {
     Proxy,
     ByName(NonZeroU16),
+    ByNameOr(String),
     To(String),
 }
 
@@ -49,6 +50,7 @@ impl AttachHandshake {
         let listener = match mode {
             ListenerMode::Proxy => JailListener::Proxy,
             ListenerMode::ByName(port) => JailListener::ByName((*port).try_into()?),
+            ListenerMode::ByNameOr(target) => JailListener::ByNameOr(target.to_string()),
             ListenerMode::To(target) => JailListener::To(target.to_string()),
             ListenerMode::SecureProxy => anyhow::bail!("a jail has no TLS listener"),
         };
@@ -67,6 +69,9 @@ impl AttachHandshake {
         let mode = match listener {
             JailListener::Proxy => ListenerMode::Proxy,
             JailListener::ByName(port) => ListenerMode::ByName(port.get()),
+            JailListener::ByNameOr(target) => {
+                ListenerMode::ByNameOr(Target::from_connect(&target).ok()?)
+            }
             JailListener::To(target) => ListenerMode::To(Target::from_connect(&target).ok()?),
         };
         first_bytes.is_empty().then_some((authorization.try_into().ok()?, mode))

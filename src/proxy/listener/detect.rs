@@ -3,18 +3,24 @@
 //! `egret run --proxy` begins with a handshake of its own, after which detection starts again.
 
 use std::net::Ipv6Addr;
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::timeout;
 
 use super::{attach, socks, tls};
 use crate::audit::Via;
 use crate::limits::cost;
 use crate::policy::{Denial, Detail, Protocol, Target};
+use crate::protocol::request_line::RequestLineParser;
 use crate::protocol::tls_hello::{ClientHelloParser, may_be_tls};
 use crate::proxy::authz::{Authorizer, ProxyRequest};
 use crate::proxy::conn::{ConnectionEvent, ConnectionInfo, ListenerMode, Teardown, read_some};
 use crate::proxy::exchange::Downstream;
 use crate::tls::MaybeTls;
+
+/// A client that is silent for this long is waiting for its server to speak first, as with MySQL.
+const SILENCE: Duration = Duration::from_millis(250);
 
 /// The `Bytes` were read during detection, and the next stage has yet to consume them.
 pub(super) enum Detected {
@@ -36,10 +42,18 @@ pub(super) async fn detect(
         Detected::Tunnel(Box::new(request), bytes.into())
     };
     let mut bytes = Vec::new();
-    if let ListenerMode::To(target) = &connection.mode {
-        return tunnel(ProxyRequest::implicit_tunnel(Via::Port, Ok(target.clone())), bytes);
-    }
-    if read_some(stream, &mut bytes).await.unwrap_or(0) == 0 {
+    let to_target = |target: &Target| ProxyRequest::implicit_tunnel(Via::Port, Ok(target.clone()));
+    let first_read = match &connection.mode {
+        ListenerMode::To(target) => return tunnel(to_target(target), bytes),
+        ListenerMode::ByNameOr(target) => {
+            match timeout(SILENCE, read_some(stream, &mut bytes)).await {
+                Ok(read) if bytes.is_empty() || may_name_host(&bytes) => read,
+                _ => return tunnel(to_target(target), bytes),
+            }
+        }
+        _ => read_some(stream, &mut bytes).await,
+    };
+    if first_read.unwrap_or(0) == 0 {
         return Detected::Ended(Teardown::Drop);
     }
     if connection.mode == ListenerMode::SecureProxy {
@@ -55,16 +69,18 @@ pub(super) async fn detect(
         }
     }
 
-    match connection.mode {
-        ListenerMode::ByName(port) if may_be_tls(&bytes) != Some(false) => {
+    match connection.mode.origin_port() {
+        Some(port) if may_be_tls(&bytes) != Some(false) => {
             lifecycle.apply(ConnectionEvent::HeadStarted);
-            let target = match Box::pin(read_client_hello(downstream, stream, &mut bytes)).await {
-                Protocol::Tls(Some(name)) => Ok(Target::new(name, port)),
+            let protocol = Box::pin(read_client_hello(downstream, stream, &mut bytes)).await;
+            let target = match (protocol, &connection.mode) {
+                (Protocol::Tls(Some(name)), _) => Ok(Target::new(name, port)),
+                (_, ListenerMode::ByNameOr(target)) => return tunnel(to_target(target), bytes),
                 _ => Err(Denial::bad_request(Detail::MissingSni)),
             };
             tunnel(ProxyRequest::implicit_tunnel(Via::Sni, target), bytes)
         }
-        ListenerMode::ByName(_) => Detected::Http(bytes.into()),
+        Some(_) => Detected::Http(bytes.into()),
         _ if bytes.starts_with(&[crate::protocol::socks::VERSION]) => {
             lifecycle.apply(ConnectionEvent::HeadStarted);
             let request = socks::handshake(authorizer, &connection.peer, stream, &mut bytes);
@@ -82,6 +98,13 @@ pub(super) async fn detect(
             Detected::Http(bytes.into())
         }
     }
+}
+
+/// Whether a client's first bytes are TLS or HTTP. A wrong `false` is harmless, because the protocol in a
+/// tunnel is checked too.
+fn may_name_host(bytes: &[u8]) -> bool {
+    may_be_tls(bytes) != Some(false)
+        || RequestLineParser::default().parse(bytes) == Some(Protocol::Http)
 }
 
 /// Reads into `bytes` until they hold a whole ClientHello, or until that is impossible.

@@ -62,6 +62,20 @@ pub(crate) fn flush() {
     QUEUE.flush(FLUSH_TIMEOUT);
 }
 
+/// Until the guard is dropped, queued lines wait while a full-screen program has the terminal.
+pub(crate) fn spare_full_screen_programs() -> FullScreenGuard {
+    QUEUE.set_waits_for_terminal(true);
+    FullScreenGuard(())
+}
+
+pub(crate) struct FullScreenGuard(());
+
+impl Drop for FullScreenGuard {
+    fn drop(&mut self) {
+        QUEUE.set_waits_for_terminal(false);
+    }
+}
+
 /// Writes a line of a command's own output, such as its final error. No filter applies.
 pub(crate) fn print(line: &Line) {
     match OUTPUT.get() {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -13,6 +13,11 @@ use crate::sys::text::plural;
 
 /// Once this many bytes are queued, further lines are dropped.
 const CAPACITY_BYTES: usize = 1 << 20;
+
+const TERMINAL_POLL: Duration = Duration::from_millis(100);
+
+/// The bell rings at most once in this time.
+const BELL_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Queue {
     /// The lock is never held during a write.
@@ -29,6 +34,8 @@ struct State {
     has_thread: bool,
     /// Whether a line is queued or being written.
     is_busy: bool,
+    /// Whether lines wait while a full-screen program has the terminal.
+    waits_for_terminal: bool,
 }
 
 impl Queue {
@@ -39,6 +46,7 @@ impl Queue {
             dropped: 0,
             has_thread: false,
             is_busy: false,
+            waits_for_terminal: false,
         };
         Self { state: Mutex::new(state), line_queued: Condvar::new(), drained: Condvar::new() }
     }
@@ -56,6 +64,11 @@ impl Queue {
     /// Queues `text` even if the queue is full. An agent must not be able to cause this call.
     pub(super) fn push_unbounded(&'static self, text: String) {
         self.append(&mut self.state.lock(), text);
+    }
+
+    pub(super) fn set_waits_for_terminal(&self, waits: bool) {
+        self.state.lock().waits_for_terminal = waits;
+        self.line_queued.notify_one();
     }
 
     pub(super) fn flush(&self, timeout: Duration) {
@@ -77,6 +90,7 @@ impl Queue {
     fn write_lines(&self) {
         let mut state = self.state.lock();
         loop {
+            self.wait_for_terminal(&mut state);
             if let Some(line) = state.lines.pop_front() {
                 state.queued_bytes -= line.len();
                 if write_unlocked(&mut state, &line).is_err() {
@@ -92,6 +106,33 @@ impl Queue {
             }
         }
     }
+
+    /// Rings the bell for the lines that wait, because that changes nothing on the screen.
+    fn wait_for_terminal(&self, state: &mut MutexGuard<'_, State>) {
+        let (mut announced, mut next_bell) = (0, Instant::now());
+        while state.waits_for_terminal
+            && !state.lines.is_empty()
+            && MutexGuard::unlocked(state, is_terminal_raw)
+        {
+            if state.lines.len() > announced && Instant::now() >= next_bell {
+                (announced, next_bell) = (state.lines.len(), Instant::now() + BELL_INTERVAL);
+                let _ = write_unlocked(state, "\x07");
+            }
+            self.line_queued.wait_for(state, TERMINAL_POLL);
+        }
+    }
+}
+
+/// A program that draws its own screen turns the terminal's line editing off.
+#[cfg(unix)]
+fn is_terminal_raw() -> bool {
+    use rustix::termios::{LocalModes, tcgetattr};
+    tcgetattr(io::stderr()).is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
+}
+
+#[cfg(not(unix))]
+fn is_terminal_raw() -> bool {
+    false
 }
 
 fn report_dropped(state: &mut MutexGuard<'_, State>) {

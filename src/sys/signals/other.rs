@@ -23,7 +23,10 @@ pub(crate) fn install_sigchld_handler() -> io::Result<()> {
 
 pub(crate) struct SignalReceiver;
 
-pub(crate) struct ReceivedSignal;
+pub(crate) struct ReceivedSignal {
+    pub number: i32,
+    pub from_terminal: bool,
+}
 
 impl SignalReceiver {
     pub(crate) const TERMINATING: &[i32] = &[];
@@ -34,6 +37,6 @@ impl SignalReceiver {
 
     pub(crate) async fn next(&mut self) -> ReceivedSignal {
         let _ = tokio::signal::ctrl_c().await;
-        ReceivedSignal
+        ReceivedSignal { number: 2, from_terminal: true }
     }
 }

@@ -105,6 +105,12 @@ impl Terminal {
         tcgetpgrp(&self.0) == Ok(getpgrp())
     }
 
+    /// Makes this process the leader of a new process group, which takes the foreground. SIGTTOU must be blocked.
+    pub(crate) fn take_foreground(&self) -> io::Result<()> {
+        rustix::process::setpgid(None, None)?;
+        Ok(tcsetpgrp(&self.0, getpgrp())?)
+    }
+
     /// Takes the foreground back from a process group that has exited.
     pub(crate) fn reclaim_foreground(&self) {
         if tcgetpgrp(&self.0).is_ok_and(|group| test_kill_process_group(group).is_err()) {

@@ -1,0 +1,148 @@
+//! Finds the paths that the patterns of `filesystem.hidden`, `filesystem.readOnly` and `run.devices` name.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirEntry};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use super::{git_folder, workspace};
+use crate::policy::TextGlob;
+
+/// Each match needs a mount.
+const MAX_MATCHES: usize = 1000;
+
+/// What a search does with a path that matches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Keep {
+    Existing,
+    /// Git would take the files of a masked folder for deleted, so in a repository each file is kept instead.
+    FilesInRepository,
+    /// A path is kept even if it does not exist, provided that no wildcard has to match a missing name.
+    MissingToo,
+}
+
+/// The existing paths to hide from a launch in `workdir`.
+pub(super) fn hidden<'a>(
+    patterns: impl Iterator<Item = &'a PathBuf>,
+    workdir: &Path,
+) -> anyhow::Result<BTreeSet<PathBuf>> {
+    let mut found = BTreeSet::new();
+    for pattern in patterns {
+        add_from_workspace(workdir, pattern, Keep::FilesInRepository, &mut found)
+            .context("filesystem.hidden")?;
+    }
+    Ok(found)
+}
+
+/// The paths that a launch in `workdir` must neither change nor create.
+pub(super) fn read_only<'a>(
+    patterns: impl Iterator<Item = &'a PathBuf>,
+    workdir: &Path,
+) -> anyhow::Result<BTreeSet<PathBuf>> {
+    let (mut found, mut git_folders) = (BTreeSet::new(), None);
+    for pattern in patterns {
+        let added = match without_root(pattern).strip_prefix(".git") {
+            Ok(inside) => git_folders
+                .get_or_insert_with(|| git_folder::around(workdir))
+                .iter()
+                .filter(|folder| !folder.is_of_worktree)
+                .try_for_each(|folder| {
+                    add_matches(&folder.path, inside, keep_for(inside), &mut found)
+                }),
+            Err(_) => add_from_workspace(workdir, pattern, keep_for(pattern), &mut found),
+        };
+        added.context("filesystem.readOnly")?;
+    }
+    for folder in git_folders.iter().flatten() {
+        found.extend(folder.paths_that_redirect(&found));
+    }
+    Ok(found)
+}
+
+/// The existing paths that an absolute pattern names.
+pub(super) fn existing(pattern: &Path) -> anyhow::Result<BTreeSet<PathBuf>> {
+    let mut found = BTreeSet::new();
+    add_matches(Path::new("/"), without_root(pattern), Keep::Existing, &mut found)?;
+    Ok(found)
+}
+
+fn keep_for(pattern: &Path) -> Keep {
+    if pattern.to_string_lossy().contains('*') { Keep::Existing } else { Keep::MissingToo }
+}
+
+fn without_root(pattern: &Path) -> &Path {
+    pattern.strip_prefix("/").unwrap_or(pattern)
+}
+
+/// An agent can create a repository, so a pattern starts at every repository around `workdir`, and not
+/// only at the nearest.
+fn add_from_workspace(
+    workdir: &Path,
+    pattern: &Path,
+    keep: Keep,
+    found: &mut BTreeSet<PathBuf>,
+) -> anyhow::Result<()> {
+    let starts = BTreeSet::from_iter(workspace::enclosing_roots(workdir).chain([workdir]));
+    // In `.gitignore`, a leading slash means the top of the repository. Here it can mean either.
+    let relative = without_root(pattern);
+    let is_deep = relative.starts_with("**");
+    let is_absolute = pattern.has_root() && !is_deep;
+    let begins_on_host =
+        is_absolute && relative.iter().next().is_none_or(|top| Path::new("/").join(top).exists());
+    let keep_in_workspace =
+        if keep == Keep::MissingToo && begins_on_host { Keep::Existing } else { keep };
+    for start in starts.iter().take(if is_deep { 1 } else { starts.len() }) {
+        add_matches(start, relative, keep_in_workspace, found)?;
+    }
+    if is_absolute && (begins_on_host || keep != Keep::MissingToo) {
+        add_matches(Path::new("/"), relative, keep, found)?;
+    }
+    Ok(())
+}
+
+/// In a pattern, `*` stays within one name, and `**` is any number of folders.
+fn add_matches(
+    start: &Path,
+    pattern: &Path,
+    keep: Keep,
+    found: &mut BTreeSet<PathBuf>,
+) -> anyhow::Result<()> {
+    let names: Vec<_> = pattern.iter().map(|name| name.to_string_lossy()).collect();
+    let mut pending = vec![(start.to_owned(), &names[..])];
+    while let Some((path, names)) = pending.pop() {
+        let entries = || fs::read_dir(&path).into_iter().flatten().flatten();
+        // The search follows no symlink by itself, because links can form a loop.
+        let real_entries =
+            || entries().filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+        let is_in_repository =
+            || path.parent().and_then(|own| workspace::enclosing_roots(own).next()).is_some();
+        match names {
+            [] if keep == Keep::FilesInRepository && path.is_dir() && is_in_repository() => {
+                pending.extend(real_entries().map(|entry| (entry.path(), names)));
+            }
+            [] => found.extend((keep == Keep::MissingToo || path.exists()).then_some(path)),
+            [name, rest @ ..] if name == "**" => {
+                let is_searched = |entry: &DirEntry| {
+                    entry.file_type().is_ok_and(|kind| kind.is_dir())
+                        && !rest.is_empty()
+                        && entry.file_name() != ".git"
+                };
+                pending.extend(entries().filter(is_searched).map(|entry| (entry.path(), names)));
+                pending.push((path, rest));
+            }
+            [name, rest @ ..] if name.contains('*') => {
+                let glob = TextGlob::new(name);
+                let matching =
+                    entries().filter(|entry| glob.matches(&entry.file_name().to_string_lossy()));
+                pending.extend(matching.map(|entry| (entry.path(), rest)));
+            }
+            [name, rest @ ..] => pending.push((path.join(&**name), rest)),
+        }
+        ensure!(
+            found.len() <= MAX_MATCHES,
+            "the patterns match more than {MAX_MATCHES} paths: keep so many outside the workspace"
+        );
+    }
+    Ok(())
+}
