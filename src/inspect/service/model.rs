@@ -26,6 +26,10 @@ const PARAMETERS: [&str; 8] = [
     "pageToken",
 ];
 
+/// Claude Code reads its organization's restrictions here, and would otherwise run without them.
+const ANTHROPIC_SETTINGS: [&str; 2] =
+    ["/api/claude_code/policy_limits", "/api/claude_code/settings"];
+
 const MAX_MODELS: usize = 10;
 const MAX_MODEL_NAME: usize = 200;
 
@@ -41,7 +45,7 @@ pub(super) fn read(
     let route =
         route(service, content).filter(|_| query::lax_parameters(content.query()).all(is_known));
     let Some((call, route)) = route else { return Ok(Operation::Unknown(None).into()) };
-    if call == ModelCall::ListModels {
+    if !call.uses_model() {
         content.require_no_body()?;
         return Ok(Operation::Model(call, ModelUse::default()).into());
     }
@@ -73,6 +77,9 @@ pub(super) fn read(
 /// The call, and the path after the version of the API.
 fn route<'a>(service: &ModelService, content: &Content<'a>) -> Option<(ModelCall, &'a str)> {
     let path = service.url.rest_of(content.head.uri.path())?;
+    if service.vendor == Vendor::Anthropic && ANTHROPIC_SETTINGS.contains(&path) {
+        return (content.head.method == Method::GET).then_some((ModelCall::ReadSettings, path));
+    }
     // Some compatible servers have no version in their paths.
     let unversioned = || path.strip_prefix('/').filter(|_| service.vendor == Vendor::Openai);
     let route =

@@ -72,6 +72,22 @@ fn only_inference_with_listed_models_and_no_provider_tool_passes() {
 }
 
 #[test]
+fn claude_code_may_read_the_settings_of_its_organization() {
+    let mitm = InterceptingProxy::with_service(json!({ "type": "anthropic", "models": ["m"] }));
+    mitm.mock(|_| Reply::json(json!({})));
+    for (line, code) in [
+        ("GET /api/claude_code/settings", "ok"),
+        ("GET /api/claude_code/policy_limits", "ok"),
+        ("GET /api/claude_code/settings?note=data", "unknown_operation"),
+        ("PUT /api/claude_code/settings", "unknown_operation"),
+        ("GET /api/claude_code/metrics", "unknown_operation"),
+    ] {
+        assert_eq!(mitm.code_of(&mitm.request(line, "", "")), code, "{line}");
+    }
+    mitm.record(json!({ "decision": "allow", "operation": "model.settings" }));
+}
+
+#[test]
 fn a_websocket_is_refused_so_that_the_client_falls_back() {
     let mitm = InterceptingProxy::with_service(json!({ "type": "openai" }));
     let response =

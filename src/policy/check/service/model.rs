@@ -13,7 +13,7 @@ pub(super) fn check(
     call: ModelCall,
     used: &ModelUse,
 ) -> Result<(), Refused> {
-    if let Some(models) = service.models.as_ref().filter(|_| call != ModelCall::ListModels) {
+    if let Some(models) = service.models.as_ref().filter(|_| call.uses_model()) {
         if used.models.is_empty() {
             return Err(Detail::ModelNotListed.into());
         }

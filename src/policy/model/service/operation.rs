@@ -37,6 +37,15 @@ pub(crate) enum ModelCall {
     Inference,
     CountTokens,
     ListModels,
+    /// Reads the settings that the account's organization sets for a client.
+    ReadSettings,
+}
+
+impl ModelCall {
+    /// Whether the request has a body that names a model.
+    pub(crate) fn uses_model(self) -> bool {
+        matches!(self, Self::Inference | Self::CountTokens)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,6 +75,7 @@ impl Operation {
             Self::Model(ModelCall::Inference, _) => "model.inference",
             Self::Model(ModelCall::CountTokens, _) => "model.count_tokens",
             Self::Model(ModelCall::ListModels, _) => "model.list",
+            Self::Model(ModelCall::ReadSettings, _) => "model.settings",
             Self::Download(_) => "download.get",
             Self::DownloadRedirect => "download.redirect",
             Self::Unknown(_) => "unknown",
@@ -140,6 +150,7 @@ impl Operation {
             "model.inference" => model(ModelCall::Inference),
             "model.count_tokens" => model(ModelCall::CountTokens),
             "model.list" => model(ModelCall::ListModels),
+            "model.settings" => model(ModelCall::ReadSettings),
             "download.get" => Some(Self::Download(split(object, '&'))),
             "download.redirect" => Some(Self::DownloadRedirect),
             "unknown" => Some(Self::Unknown(object.map(str::to_owned))),
