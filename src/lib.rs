@@ -13,6 +13,7 @@ mod flow_control;
 #[doc(hidden)]
 pub mod fuzzing;
 mod identity;
+mod init;
 mod inspect;
 mod launch;
 mod limits;

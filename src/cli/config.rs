@@ -12,7 +12,7 @@ use super::{Context, ERROR, Outcome, SUCCESS, output};
 use crate::config::{json_schema, migrate_v1};
 use crate::identity::{MissingFile, read_credentials};
 use crate::secrets::Vault;
-use crate::sys::files::{WatchedFiles, new_private_file};
+use crate::sys::files::{WatchedFiles, new_private_file, replace_text};
 use crate::sys::text::{notice, printable};
 
 #[derive(Subcommand)]
@@ -108,8 +108,7 @@ fn migrate(context: &Context) -> Outcome {
     context.result(&report, format_args!("rewrote {file}; the backup is {backup}"))
 }
 
-/// Replaces the file atomically, so that a running proxy never reads a partial file. Returns the
-/// path of the backup.
+/// Returns the path of the backup.
 fn replace(path: &Path, text: &str) -> std::io::Result<PathBuf> {
     let path = path.canonicalize()?;
     let name = |n: u32| {
@@ -119,10 +118,6 @@ fn replace(path: &Path, text: &str) -> std::io::Result<PathBuf> {
     };
     let backup = (0..1000).map(name).find(|backup| !backup.exists()).unwrap_or_else(|| name(0));
     new_private_file().open(&backup)?.write_all(&fs::read(&path)?)?;
-    let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    temporary.write_all(text.as_bytes())?;
-    temporary.as_file().set_permissions(path.metadata()?.permissions())?;
-    temporary.as_file().sync_all()?;
-    temporary.persist(&path)?;
+    replace_text(&path, text)?;
     Ok(backup)
 }

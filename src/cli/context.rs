@@ -164,6 +164,16 @@ impl Context {
     pub(super) fn state_folder(&self) -> PathBuf {
         self.state_dir.clone().unwrap_or_else(|| default_state_folder(self.policy_file()))
     }
+
+    /// Makes the user's own policy the one in use, unless one was named. It need not exist.
+    pub(super) fn prefer_user_policy(&self) -> anyhow::Result<()> {
+        if !self.has_explicit_policy() {
+            let own =
+                user_policy_file().ok_or(anyhow!("HOME is not set: name a policy with -c"))?;
+            self.user_policy.get_or_init(|| Some(own));
+        }
+        Ok(())
+    }
 }
 
 fn is_served(paths: &StatePaths) -> anyhow::Result<bool> {

@@ -47,8 +47,8 @@ const EXIT_CODES: &str = "Exit codes: 0 success or allowed, 1 denied or a failed
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a starter policy that allows nothing
-    Init,
+    /// Write a starter policy that allows nothing, or add a ready-made agent to your own policy
+    Init(init::Init),
     /// Run the proxy
     Serve(serve::Serve),
     /// Run an agent's process so that all its traffic must go through the proxy
@@ -134,7 +134,7 @@ pub fn run_command_line(release_memory: fn()) -> ExitCode {
 
 fn run(command: Command, context: Context) -> Outcome {
     match command {
-        Command::Init => init::run(&context),
+        Command::Init(init) => init.run(&context),
         Command::Serve(serve) => serve.run(&context),
         Command::Run(run) => run.run(&context),
         Command::Runs(command) => command.run(&context),

@@ -37,6 +37,7 @@ pub(crate) use plan::{Confinement, Plan, PlanInputs};
 pub(crate) use remote::Remote;
 pub(crate) use sharing::Sharing;
 pub(crate) use trust::TrustConfig;
+pub(crate) use workspace::shared_folders as workspace_folders;
 
 /// Runs the plan's command and waits for it to exit.
 pub(crate) async fn launch(

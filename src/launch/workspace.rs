@@ -24,7 +24,7 @@ pub(super) fn enclosing_roots(folder: &Path) -> impl Iterator<Item = &Path> {
 }
 
 /// The real paths that `filesystem.workspace` shares, for a launch in `folder`.
-pub(super) fn shared_folders(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+pub(crate) fn shared_folders(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let root = root_of(folder);
     ensure!(
         !holds_home(root),

@@ -36,6 +36,7 @@ mod grants;
 mod http2;
 mod http2_guards;
 mod inheritance;
+mod init;
 mod input_limits;
 mod interception;
 mod labels;

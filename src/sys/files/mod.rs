@@ -7,5 +7,5 @@ mod watched;
 
 pub(crate) use private::{create_private_folder, new_private_file};
 pub(crate) use secret_source::{SecretSource, parse_secret_line};
-pub(crate) use text::read_text;
+pub(crate) use text::{read_text, replace_text};
 pub(crate) use watched::{FileStamp, WatchedFiles};

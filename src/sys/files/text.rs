@@ -1,10 +1,23 @@
-//! Reads text files as editors and shells save them.
+//! Reads text files as editors and shells save them, and rewrites them.
 
+use std::io::Write;
 use std::path::Path;
 use std::{fs, io};
 
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     decode_text(&fs::read(path)?)
+}
+
+/// Replaces a file atomically, so that a running proxy never reads a partial file. A symlink to the
+/// file stays one.
+pub(crate) fn replace_text(path: &Path, text: &str) -> io::Result<()> {
+    let path = path.canonicalize()?;
+    let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    temporary.write_all(text.as_bytes())?;
+    temporary.as_file().set_permissions(path.metadata()?.permissions())?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(&path)?;
+    Ok(())
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark. Every line of the result ends in LF or CRLF.

@@ -1,0 +1,148 @@
+//! Tests `egret init --for`. `cargo test --test agents` adds real logins and programs.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::harness::*;
+
+const POLICY: &str = "home/.config/egret/egret.json5";
+
+fn with_repository(remote: &str) -> TestDir {
+    let dir = TestDir::empty();
+    set_remote(&dir, "app", remote);
+    dir
+}
+
+fn set_remote(dir: &TestDir, folder: &str, url: &str) {
+    dir.write(&format!("{folder}/.git/config"), format!("[remote \"origin\"]\n\turl = {url}\n"));
+}
+
+fn egret(dir: &TestDir, folder: &str, arguments: &str) -> CommandOutput {
+    let mut command = dir.command(arguments);
+    command.current_dir(dir.path(folder)).env("PATH", dir.path("bin"));
+    command.env("GH_TOKEN", SECRET).env("OPENAI_API_KEY", SECRET);
+    command.output().unwrap().into()
+}
+
+fn verdict(dir: &TestDir, agent: &str, url: &str) -> Value {
+    let url = format!("{url}.git/info/refs?service=git-receive-pack");
+    egret(dir, "", &format!("--json check --agent {agent} {url}")).json()["decision"].take()
+}
+
+#[test]
+fn each_recipe_gives_an_agent_with_no_open_way_and_a_second_call_changes_nothing() {
+    let dir = with_repository("git@github.com:acme/app.git");
+    for name in ["claude-code", "codex", "gemini", "aider"] {
+        let run = egret(&dir, "app", &format!("init --for {name}")).succeeded();
+        assert_contains(&run.stderr, &format!("Start the agent with: egret run --agent {name}"));
+        egret(&dir, "app", &format!("agent exposure {name}")).succeeded();
+        assert_eq!(verdict(&dir, name, "https://github.com/acme/app"), "allow");
+
+        let (policy, settings) =
+            (dir.read(POLICY), format!("home/.config/egret/.egret/homes/{name}/.gitconfig"));
+        assert_contains(&dir.read(&settings), "default = current");
+        dir.write(&settings, "the agent's own");
+        let again = egret(&dir, "app", &format!("init --for {name}")).succeeded();
+        assert_contains(&again.stdout, "needs no change");
+        assert_eq!((dir.read(POLICY), &*dir.read(&settings)), (policy, "the agent's own"));
+    }
+    assert!(!dir.read(POLICY).contains(SECRET));
+    assert_eq!(egret(&dir, "app", "--json config validate").json()["warnings"], json!([]));
+    let info = egret(&dir, "app", "agent info aider").succeeded().stdout;
+    assert_contains(&info, "openai");
+}
+
+#[test]
+fn a_second_repository_is_added_for_that_agent_alone_and_the_users_text_stays() {
+    let dir = with_repository("git@github.com:acme/app.git");
+    let own = "// Mine.\r\n{\r\n\tagents: {\r\n\t\tmine: {} // No comma.\r\n\t}\r\n}\r\n";
+    dir.write("dotfiles/egret.json5", own);
+    fs::create_dir_all(dir.path(POLICY).parent().unwrap()).unwrap();
+    symlink(dir.path("dotfiles/egret.json5"), dir.path(POLICY)).unwrap();
+    egret(&dir, "app", "init --for gemini").succeeded();
+    egret(&dir, "app", "init --for codex").succeeded();
+    dir.write("dotfiles/egret.json5", dir.read(POLICY).replace("codex/*", "mine/*"));
+    let before = dir.read(POLICY);
+
+    for (folder, url) in
+        [("a", "https://github.com/ACME/app"), ("b", "https://github.com/acme/lib")]
+    {
+        set_remote(&dir, folder, url);
+        egret(&dir, folder, "init --for codex").succeeded();
+    }
+    let after = dir.read("dotfiles/egret.json5");
+    let added = after.lines().filter(|line| !before.contains(line)).map(str::trim);
+    assert_eq!(Vec::from_iter(added), [r#""acme/lib": { push: ["agent/*", "codex/*"] },"#]);
+    assert!(
+        after.starts_with("// Mine.\r\n{\r\n\tagents: {\r\n\t\tmine: {}, // No comma.\r\n"),
+        "{after}"
+    );
+    assert!(after.contains("mine/*") && !after.replace("\r\n", "").contains('\n'));
+    assert_eq!(verdict(&dir, "codex", "https://github.com/acme/lib"), "allow");
+    assert_eq!(verdict(&dir, "gemini", "https://github.com/acme/lib"), "deny");
+
+    set_remote(&dir, "c", "ssh://git@git.example.org:2222/team/tools/app.git");
+    let run = egret(&dir, "c", "init --for codex").succeeded();
+    assert_contains(&run.stderr, "found no login for https://git.example.org");
+    assert_eq!(verdict(&dir, "codex", "https://git.example.org/team/tools/app"), "allow");
+    for line in
+        [r#"GIT_CONFIG_COUNT: "2""#, r#"GIT_CONFIG_VALUE_1: "ssh://git@git.example.org:2222/""#]
+    {
+        assert_contains(&dir.read(POLICY), line);
+    }
+}
+
+#[test]
+fn a_remote_that_cannot_be_used_is_left_out_with_its_cause() {
+    for (url, cause) in [
+        ("https://github.com/acme/*", "unusual characters"),
+        ("https://github.com/acme/app\\\": {}, \\\"a/b", "unusual characters"),
+        ("http://git.example.org/acme/app", "plain HTTP"),
+        ("/srv/app.git", "local path"),
+    ] {
+        let dir = with_repository(url);
+        assert_contains(&egret(&dir, "app", "init --for codex").succeeded().stderr, cause);
+        assert!(!dir.read(POLICY).contains("repos:"));
+    }
+    let dir = with_repository("https://me:password@github.com/acme/app");
+    let run = egret(&dir, "app", "init --for codex").succeeded();
+    assert_contains(&run.stderr, "holds a credential");
+    assert!(![run.stdout, run.stderr, dir.read(POLICY)].concat().contains("password"));
+}
+
+#[test]
+fn a_policy_that_is_broken_or_has_another_agent_of_that_name_is_left_alone() {
+    let dir = with_repository("https://github.com/acme/app");
+    for (policy, cause) in
+        [("{ agents: { codex: {} } }", "did not write"), ("{ agents: ", "not JSON5")]
+    {
+        dir.write(POLICY, policy);
+        egret(&dir, "app", "init --for codex").failed(2, cause);
+        assert_eq!(dir.read(POLICY), policy);
+    }
+    dir.write(POLICY, "");
+    egret(&dir, "home", "init --for codex").failed(2, "launch from a project's folder");
+    egret(&dir, "app", "init --for other").failed(2, "claude-code");
+
+    // `run` would take the policy of the current folder.
+    dir.write("app/egret.json5", "{}");
+    let report = egret(&dir, "app", "--json init --for codex").succeeded().json();
+    assert_eq!(
+        report["next"],
+        format!("egret run -c {} --agent codex", dir.path(POLICY).display())
+    );
+    assert_eq!(dir.read("app/egret.json5"), "{}");
+}
+
+#[test]
+fn env_files_are_hidden_but_not_examples_or_a_folder_of_that_name() {
+    let dir = with_repository("https://github.com/acme/app");
+    for name in
+        [".env.example", ".env.production", "api/.env", "api/.env.local", "tools/.env/pyvenv.cfg"]
+    {
+        dir.write(&format!("app/{name}"), "");
+    }
+    egret(&dir, "app/api", "init --for codex").succeeded();
+    let expected = r#"hidden: ["**/.env.local", "**/.env.*.local", ".env.production", "api/.env"]"#;
+    assert_contains(&dir.read(POLICY), expected);
+}
