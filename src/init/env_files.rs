@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::repository::Repository;
+use super::repository;
 use crate::policy::TextGlob;
 use crate::sys::text::has_word;
 
@@ -37,11 +37,8 @@ impl EnvFiles {
                 let path = format!("{prefix}{name}");
                 match &*name {
                     ".git" => {
-                        let tracked =
-                            Repository::at(&folder).map(|own| own.tracked_paths(is_env_file));
-                        files
-                            .needed
-                            .extend(tracked.iter().flatten().map(|own| format!("{prefix}{own}")));
+                        let tracked = repository::tracked_paths(&folder, is_env_file);
+                        files.needed.extend(tracked.iter().map(|own| format!("{prefix}{own}")));
                     }
                     "node_modules" => {}
                     _ if entry.is_dir() && is_env_file(&name) => files.needed.extend([path]),
@@ -59,6 +56,11 @@ impl EnvFiles {
     pub(super) fn usual_patterns(&self) -> Vec<&'static str> {
         let is_harmless = |pattern: &&str| !self.needed.iter().any(|path| matches(pattern, path));
         USUAL_PATTERNS.into_iter().filter(is_harmless).collect()
+    }
+
+    /// A file or a folder because of which a usual pattern is left out.
+    pub(super) fn exception(&self) -> Option<&String> {
+        self.wrongly_hidden(&USUAL_PATTERNS.map(str::to_owned))
     }
 
     pub(super) fn left_visible(&self, patterns: &[String]) -> impl Iterator<Item = &String> {

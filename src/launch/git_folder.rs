@@ -82,7 +82,7 @@ impl GitFolder {
 }
 
 /// The git directory of the checkout at `root`.
-pub(super) fn of_checkout(root: &Path) -> PathBuf {
+pub(crate) fn of_checkout(root: &Path) -> PathBuf {
     let pointer = root.join(".git");
     match read(&pointer) {
         Some(text) => follow(root, text.trim_start_matches("gitdir:")),
@@ -91,7 +91,7 @@ pub(super) fn of_checkout(root: &Path) -> PathBuf {
 }
 
 /// The git directory that has the configuration and the objects of the checkout at `root`.
-pub(super) fn common_folder(root: &Path) -> PathBuf {
+pub(crate) fn common_folder(root: &Path) -> PathBuf {
     let own = of_checkout(root);
     read(&own.join("commondir")).map(|text| follow(&own, &text)).unwrap_or(own)
 }

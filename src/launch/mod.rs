@@ -14,7 +14,7 @@ mod environment;
 mod exit;
 mod folders;
 mod gateway;
-mod git_folder;
+pub(crate) mod git_folder;
 #[cfg_attr(not(target_os = "linux"), path = "no_jail.rs")]
 pub(crate) mod jail;
 mod listeners;

@@ -142,7 +142,8 @@ fn env_files_are_hidden_but_not_examples_or_a_folder_of_that_name() {
     {
         dir.write(&format!("app/{name}"), "");
     }
-    egret(&dir, "app/api", "init --for codex").succeeded();
+    let run = egret(&dir, "app/api", "init --for codex").succeeded();
+    assert_contains(&run.stderr, "tools/.env is tracked or is a folder, so it is not hidden");
     let expected = r#"hidden: ["**/.env.local", "**/.env.*.local", ".env.production", "api/.env"]"#;
     assert_contains(&dir.read(POLICY), expected);
 }

@@ -7,12 +7,12 @@ use anyhow::Context;
 use super::Setup;
 use crate::init::host_tools::Login;
 use crate::init::remote::Remote;
-use crate::init::repository::{Access, Repository};
+use crate::init::repository::{self, Access};
 use crate::init::template::{list, quoted};
 
 impl Setup {
     pub(super) fn add_repository(&mut self, root: &Path) -> anyhow::Result<()> {
-        let Some((name, urls)) = Repository::at(root).and_then(|own| own.remote()) else {
+        let Some((name, urls)) = repository::remote(root) else {
             self.warnings.push(
                 "there is no git remote here, so the agent cannot push: add one, and run this command again".into(),
             );

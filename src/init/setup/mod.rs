@@ -3,7 +3,7 @@
 mod git_service;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 
@@ -38,8 +38,10 @@ impl Setup {
         policy: Option<String>,
         folder: &Path,
     ) -> anyhow::Result<Self> {
-        let workspace: Vec<PathBuf> =
-            if recipe.branches.is_empty() { Vec::new() } else { workspace_folders(folder)? };
+        let workspace = match recipe.branches {
+            [] => Vec::new(),
+            _ => workspace_folders(folder).context("the agent could not work in this folder")?,
+        };
         let mut setup = Self {
             recipe,
             text: PolicyText(policy.unwrap_or_else(|| NEW_POLICY.to_owned())),
@@ -119,7 +121,7 @@ impl Setup {
         }
         if with_key.is_none() && !self.text.has(&["agents", self.recipe.name]) {
             self.warnings.push(format!(
-                "{} is not set: set it before you run the agent",
+                "{} is not set: set it before you run the agent. For a subscription, see docs/coding-agents.md",
                 provider.key_variable
             ));
         }
@@ -167,6 +169,10 @@ impl Setup {
         if let Some(file) = files.wrongly_hidden(&patterns) {
             self.warnings.push(format!(
                 "filesystem.hidden matches {file}, which is tracked or is a folder, so git or a build can fail here: narrow the pattern"
+            ));
+        } else if let Some(file) = files.exception() {
+            self.warnings.push(format!(
+                "{file} is tracked or is a folder, so it is not hidden, and other files of that name are hidden only if they exist now"
             ));
         }
         // A name that is not plain could be read as a pattern.
