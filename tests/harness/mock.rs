@@ -23,6 +23,16 @@ impl Reply {
         Self::new(200, value.to_string()).with("Content-Type", "application/json")
     }
 
+    /// An event stream, in which each event is named for its `type`, if it has one.
+    pub fn events(all: impl IntoIterator<Item = Value>) -> Self {
+        let event = |data: Value| match data["type"].as_str() {
+            Some(name) => format!("event: {name}\ndata: {data}\n\n"),
+            None => format!("data: {data}\n\n"),
+        };
+        Self::new(200, all.into_iter().map(event).collect::<String>())
+            .with("Content-Type", "text/event-stream")
+    }
+
     pub fn with(mut self, name: &str, value: impl ToString) -> Self {
         self.headers.push((name.to_owned(), value.to_string()));
         self

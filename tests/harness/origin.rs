@@ -16,7 +16,12 @@ impl Origin {
     }
 
     pub fn at(address: &str) -> std::io::Result<Self> {
-        let listener = TcpListener::bind((address, 0))?;
+        Self::at_port(address, 0)
+    }
+
+    /// A fixed port is only for a test that has a network namespace of its own.
+    pub fn at_port(address: &str, port: u16) -> std::io::Result<Self> {
+        let listener = TcpListener::bind((address, port))?;
         listener.set_nonblocking(true)?;
         Ok(Self { port: listener.local_addr()?.port(), listener })
     }

@@ -11,15 +11,6 @@ def refusal(call):
 print(*refusal(reaching), plain(), streamed(), *refusal(plain))
 "#;
 
-fn events(all: impl IntoIterator<Item = Value>) -> Reply {
-    let event = |data: Value| match data["type"].as_str() {
-        Some(name) => format!("event: {name}\ndata: {data}\n\n"),
-        None => format!("data: {data}\n\n"),
-    };
-    Reply::new(200, all.into_iter().map(event).collect::<String>())
-        .with("Content-Type", "text/event-stream")
-}
-
 /// Every answer is `hi`, for 7 tokens of input and 5 of output.
 fn try_sdk(vendor: &str, key_header: &str, client: &str, respond: fn(&Message) -> Reply) {
     let runner = JailRunner::new(json!({}));
@@ -54,7 +45,7 @@ def streamed():
         if request.json()["stream"] != true {
             return Reply::json(message(json!([{ "type": "text", "text": "hi" }]), 5));
         }
-        events([
+        Reply::events([
             json!({ "type": "message_start", "message": message(json!([]), 1) }),
             json!({ "type": "content_block_start", "index": 0, "content_block": { "type": "text", "text": "" } }),
             json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "text_delta", "text": "hi" } }),
@@ -84,7 +75,9 @@ streamed = lambda: "".join(choice.delta.content for chunk in ask(stream=True) fo
         }
         let last = (asked["stream_options"]["include_usage"] == true)
             .then(|| json!({ "choices": [], "usage": usage }));
-        events([json!({ "choices": [{ "delta": { "content": "hi" } }] })].into_iter().chain(last))
+        Reply::events(
+            [json!({ "choices": [{ "delta": { "content": "hi" } }] })].into_iter().chain(last),
+        )
     });
 }
 
@@ -104,7 +97,7 @@ streamed = lambda: "".join(getattr(event, "delta", "") for event in ask(stream=T
         if request.json()["stream"] != true {
             return Reply::json(response);
         }
-        events([
+        Reply::events([
             json!({ "type": "response.output_text.delta", "delta": "hi" }),
             json!({ "type": "response.completed", "response": response }),
         ])
@@ -130,6 +123,6 @@ streamed = lambda: "".join(chunk.text for chunk in client.models.generate_conten
         if request.path().ends_with(":generateContent") {
             return Reply::json(part("hi", 5, Some("STOP")));
         }
-        events([part("h", 2, None), part("i", 5, Some("STOP"))])
+        Reply::events([part("h", 2, None), part("i", 5, Some("STOP"))])
     });
 }
