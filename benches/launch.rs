@@ -35,8 +35,14 @@ fn workspace(c: &mut Criterion) {
     }
     let mut group = c.benchmark_group("workspace");
     group.sampling_mode(criterion::SamplingMode::Flat).sample_size(30);
-    for (name, pattern) in [("top", ".env*"), ("every-folder", "**/.env*")] {
-        let filesystem = format!(r#"{{ workspace: "write", hidden: ["{pattern}"] }}"#);
+    for (name, filesystem) in [
+        ("read", r#"{ workspace: "read", hidden: [".env*"] }"#),
+        ("write", r#"{ workspace: "write", hidden: [".env*"] }"#),
+        (
+            "every-folder",
+            r#"{ workspace: "write", hidden: ["**/.env", "**/.env.local", "**/.env.*.local"] }"#,
+        ),
+    ] {
         let policy = format!(
             r#"{{ agents: {{ a: {{ tools: {{ allowed: ["filesystem"], filesystem: {filesystem} }} }} }} }}"#
         );

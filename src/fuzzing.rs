@@ -3,6 +3,7 @@
 
 #![allow(missing_docs, clippy::expect_used, reason = "a panic is how a finding is reported")]
 
+mod assets;
 mod body;
 mod service;
 mod slow_request;
@@ -19,6 +20,7 @@ use crate::policy::{
 use crate::protocol::request_line::RequestLineParser;
 use crate::protocol::socks;
 use crate::protocol::tls_hello::{ClientHelloParser, may_be_tls};
+pub use assets::assets;
 pub use body::{allows_body, graphql, json};
 pub use service::{git, mcp, model, sse};
 pub use slow_request::{expand, process_request, request};
@@ -128,6 +130,7 @@ mod tests {
     fn every_seed_and_every_past_finding_passes() {
         let checks = [
             ("audit_line", audit_line as fn(&[u8])),
+            ("assets", assets),
             ("git", git),
             ("graphql", graphql),
             ("json", json),

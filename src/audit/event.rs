@@ -63,6 +63,11 @@ pub(crate) struct Decision<'a> {
     pub host: Option<&'a Host>,
     pub port: Option<u16>,
     pub path: Option<&'a str>,
+    /// The request opens a page in a browser.
+    pub navigation: Option<bool>,
+    pub referrer: Option<&'a Host>,
+    pub parameters: Option<&'a BTreeSet<String>>,
+    pub linked_from: Option<&'a str>,
     pub service: Option<&'a str>,
     pub operation: Option<&'a str>,
     pub object: Option<&'a str>,

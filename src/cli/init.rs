@@ -94,7 +94,7 @@ fn add_agent(context: &Context, recipe: &'static Recipe) -> Outcome {
     lines.extend(is_home_new.then(|| format!("created the agent's home, {}", home.display())));
     lines.iter().try_for_each(|line| output::line(printable(line)))?;
     warnings.iter().for_each(|text| notice(format_args!("warning: {}", printable(text))));
-    notice(format_args!("Start the agent with: {}", printable(&next)));
+    notice(format_args!("{}: {}", recipe.next_step, printable(&next)));
     SUCCESS
 }
 

@@ -82,6 +82,9 @@ pub(crate) fn effective_settings(effective: &EffectivePolicy) -> Vec<Effective> 
         Effective::list("run.devices", &effective.run.devices, "", values),
     ];
     let if_changed = [
+        Effective::single("browser.linkedAssets", &effective.browsing.linked_assets),
+        Effective::single("browser.linkedAssetsPerHour", &effective.browsing.linked_per_hour),
+        Effective::single("browser.blockPage", &effective.browsing.block_page),
         Effective::single("run.home", &effective.run.home),
         Effective::single("run.limits", &effective.run.limits),
     ];

@@ -4,7 +4,6 @@
 //! [`policy_text`] adds the result to the policy without disturbing what is there.
 
 mod env_files;
-mod git_config;
 mod git_index;
 mod host_tools;
 mod policy_text;

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::{git_config, git_index};
+use super::git_index;
+use crate::launch::git_config;
 use crate::launch::git_folder;
 
 const MAX_CONFIG: u64 = 1 << 20;

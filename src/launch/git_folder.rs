@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::workspace;
+use super::{git_config, workspace};
 use crate::sys::resolved_path::ResolvedPath;
 
 const MAX_FILE: u64 = 1 << 20;
@@ -63,7 +63,8 @@ impl GitFolder {
         paths.extend(pointer.filter(|pointer| pointer.is_file()));
         let configs = config_files(&self.path);
         if is_protected("hooks") {
-            let elsewhere = configs.iter().flat_map(|file| setting(file, "hookspath"));
+            let elsewhere =
+                configs.iter().flat_map(|file| setting(file, |name| name == "core.hookspath"));
             let base = self.checkout.as_ref().unwrap_or(&self.path);
             let folders: Vec<_> = elsewhere
                 .map(|folder| base.join(folder))
@@ -109,7 +110,8 @@ pub(super) fn worktree_pointer(state: &Path) -> Option<PathBuf> {
 
 /// The checkout to which the git directory of a submodule points back.
 pub(super) fn configured_checkout(git_folder: &Path) -> Option<PathBuf> {
-    let checkout = setting(&git_folder.join("config"), "worktree").into_iter().next()?;
+    let checkout =
+        setting(&git_folder.join("config"), |name| name == "core.worktree").into_iter().next()?;
     Some(ResolvedPath::resolve(&git_folder.join(checkout)).real_path)
 }
 
@@ -121,23 +123,25 @@ fn config_files(git_folder: &Path) -> BTreeSet<PathBuf> {
         let Some(file) = pending.pop() else { break };
         if files.insert(file.clone()) {
             pending.extend(
-                setting(&file, "path").iter().map(|included| file.with_file_name(included)),
+                setting(&file, |name| name.starts_with("include") && name.ends_with(".path"))
+                    .iter()
+                    .map(|included| file.with_file_name(included)),
             );
         }
     }
     files
 }
 
-/// The paths that `key` is set to in a configuration file, in any section.
-fn setting(file: &Path, key: &str) -> Vec<PathBuf> {
-    let text = read(file).unwrap_or_default();
-    let settings = text.lines().filter_map(|line| line.split_once('='));
-    let values = settings.filter(|(name, _)| name.trim().eq_ignore_ascii_case(key));
+/// The values of the settings that `is_wanted` selects by name, as paths.
+fn setting(file: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let values = git_config::parse(&read(file).unwrap_or_default())
+        .into_iter()
+        .filter(|(name, _)| is_wanted(name));
     let to_path = |value: &str| match value.strip_prefix("~/").zip(std::env::home_dir()) {
         Some((inside, home)) => home.join(inside),
         None => value.into(),
     };
-    values.map(|(_, value)| to_path(value.trim().trim_matches('"'))).collect()
+    values.map(|(_, value)| to_path(&value)).collect()
 }
 
 fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -154,5 +158,7 @@ fn follow(base: &Path, text: &str) -> PathBuf {
 /// Reads only a regular file, because opening a named pipe would block.
 fn read(path: &Path) -> Option<String> {
     let file = path.is_file().then(|| File::open(path).ok())??;
-    std::io::read_to_string(file.take(MAX_FILE)).ok()
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -14,6 +14,7 @@ mod environment;
 mod exit;
 mod folders;
 mod gateway;
+pub(crate) mod git_config;
 pub(crate) mod git_folder;
 #[cfg_attr(not(target_os = "linux"), path = "no_jail.rs")]
 pub(crate) mod jail;

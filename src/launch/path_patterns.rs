@@ -1,7 +1,8 @@
 //! Finds the paths that the patterns of `filesystem.hidden`, `filesystem.readOnly` and `run.devices` name.
 
-use std::collections::BTreeSet;
-use std::fs::{self, DirEntry};
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::fs::{self, FileType};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -22,17 +23,33 @@ enum Keep {
     MissingToo,
 }
 
+#[derive(Default)]
+struct Search {
+    found: BTreeSet<PathBuf>,
+    /// Each folder is read once, however many patterns visit it.
+    listings: HashMap<PathBuf, Vec<(OsString, FileType)>>,
+}
+
+impl Search {
+    fn list(&mut self, folder: &Path) -> &[(OsString, FileType)] {
+        self.listings.entry(folder.to_owned()).or_insert_with(|| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.filter_map(|entry| Some((entry.file_name(), entry.file_type().ok()?))).collect()
+        })
+    }
+}
+
 /// The existing paths to hide from a launch in `workdir`.
 pub(super) fn hidden<'a>(
     patterns: impl Iterator<Item = &'a PathBuf>,
     workdir: &Path,
 ) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let mut found = BTreeSet::new();
+    let mut search = Search::default();
     for pattern in patterns {
-        add_from_workspace(workdir, pattern, Keep::FilesInRepository, &mut found)
+        add_from_workspace(workdir, pattern, Keep::FilesInRepository, &mut search)
             .context("filesystem.hidden")?;
     }
-    Ok(found)
+    Ok(search.found)
 }
 
 /// The paths that a launch in `workdir` must neither change nor create.
@@ -40,7 +57,7 @@ pub(super) fn read_only<'a>(
     patterns: impl Iterator<Item = &'a PathBuf>,
     workdir: &Path,
 ) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let (mut found, mut git_folders) = (BTreeSet::new(), None);
+    let (mut search, mut git_folders) = (Search::default(), None);
     for pattern in patterns {
         let added = match without_root(pattern).strip_prefix(".git") {
             Ok(inside) => git_folders
@@ -48,23 +65,23 @@ pub(super) fn read_only<'a>(
                 .iter()
                 .filter(|folder| !folder.is_of_worktree)
                 .try_for_each(|folder| {
-                    add_matches(&folder.path, inside, keep_for(inside), &mut found)
+                    add_matches(&folder.path, inside, keep_for(inside), &mut search)
                 }),
-            Err(_) => add_from_workspace(workdir, pattern, keep_for(pattern), &mut found),
+            Err(_) => add_from_workspace(workdir, pattern, keep_for(pattern), &mut search),
         };
         added.context("filesystem.readOnly")?;
     }
     for folder in git_folders.iter().flatten() {
-        found.extend(folder.paths_that_redirect(&found));
+        search.found.extend(folder.paths_that_redirect(&search.found));
     }
-    Ok(found)
+    Ok(search.found)
 }
 
 /// The existing paths that an absolute pattern names.
 pub(super) fn existing(pattern: &Path) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let mut found = BTreeSet::new();
-    add_matches(Path::new("/"), without_root(pattern), Keep::Existing, &mut found)?;
-    Ok(found)
+    let mut search = Search::default();
+    add_matches(Path::new("/"), without_root(pattern), Keep::Existing, &mut search)?;
+    Ok(search.found)
 }
 
 fn keep_for(pattern: &Path) -> Keep {
@@ -81,7 +98,7 @@ fn add_from_workspace(
     workdir: &Path,
     pattern: &Path,
     keep: Keep,
-    found: &mut BTreeSet<PathBuf>,
+    search: &mut Search,
 ) -> anyhow::Result<()> {
     let starts = BTreeSet::from_iter(workspace::enclosing_roots(workdir).chain([workdir]));
     // In `.gitignore`, a leading slash means the top of the repository. Here it can mean either.
@@ -93,10 +110,10 @@ fn add_from_workspace(
     let keep_in_workspace =
         if keep == Keep::MissingToo && begins_on_host { Keep::Existing } else { keep };
     for start in starts.iter().take(if is_deep { 1 } else { starts.len() }) {
-        add_matches(start, relative, keep_in_workspace, found)?;
+        add_matches(start, relative, keep_in_workspace, search)?;
     }
     if is_absolute && (begins_on_host || keep != Keep::MissingToo) {
-        add_matches(Path::new("/"), relative, keep, found)?;
+        add_matches(Path::new("/"), relative, keep, search)?;
     }
     Ok(())
 }
@@ -106,41 +123,42 @@ fn add_matches(
     start: &Path,
     pattern: &Path,
     keep: Keep,
-    found: &mut BTreeSet<PathBuf>,
+    search: &mut Search,
 ) -> anyhow::Result<()> {
     let names: Vec<_> = pattern.iter().map(|name| name.to_string_lossy()).collect();
     let mut pending = vec![(start.to_owned(), &names[..])];
     while let Some((path, names)) = pending.pop() {
-        let entries = || fs::read_dir(&path).into_iter().flatten().flatten();
-        // The search follows no symlink by itself, because links can form a loop.
-        let real_entries =
-            || entries().filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
         let is_in_repository =
             || path.parent().and_then(|own| workspace::enclosing_roots(own).next()).is_some();
+        // The search follows no symlink by itself, because links can form a loop.
         match names {
             [] if keep == Keep::FilesInRepository && path.is_dir() && is_in_repository() => {
-                pending.extend(real_entries().map(|entry| (entry.path(), names)));
+                let entries = search.list(&path).iter().filter(|(_, kind)| !kind.is_symlink());
+                pending.extend(entries.map(|(name, _)| (path.join(name), names)));
             }
-            [] => found.extend((keep == Keep::MissingToo || path.exists()).then_some(path)),
+            [] => search.found.extend((keep == Keep::MissingToo || path.exists()).then_some(path)),
             [name, rest @ ..] if name == "**" => {
-                let is_searched = |entry: &DirEntry| {
-                    entry.file_type().is_ok_and(|kind| kind.is_dir())
-                        && !rest.is_empty()
-                        && entry.file_name() != ".git"
-                };
-                pending.extend(entries().filter(is_searched).map(|entry| (entry.path(), names)));
+                if !rest.is_empty() {
+                    let folders = search
+                        .list(&path)
+                        .iter()
+                        .filter(|(name, kind)| kind.is_dir() && name != ".git");
+                    pending.extend(folders.map(|(name, _)| (path.join(name), names)));
+                }
                 pending.push((path, rest));
             }
             [name, rest @ ..] if name.contains('*') => {
                 let glob = TextGlob::new(name);
-                let matching =
-                    entries().filter(|entry| glob.matches(&entry.file_name().to_string_lossy()));
-                pending.extend(matching.map(|entry| (entry.path(), rest)));
+                let matching = search
+                    .list(&path)
+                    .iter()
+                    .filter(|(own, _)| glob.matches(&own.to_string_lossy()));
+                pending.extend(matching.map(|(own, _)| (path.join(own), rest)));
             }
             [name, rest @ ..] => pending.push((path.join(&**name), rest)),
         }
         ensure!(
-            found.len() <= MAX_MATCHES,
+            search.found.len() <= MAX_MATCHES,
             "the patterns match more than {MAX_MATCHES} paths: keep so many outside the workspace"
         );
     }

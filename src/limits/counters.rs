@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::budget::Tally;
+use super::linked_assets::LinkedAssets;
 use super::memory::{MemoryBudget, MemoryShares};
 use super::run_queue::{Contention, RunQueue};
 use super::service_state::ServiceState;
@@ -52,6 +53,7 @@ pub(crate) struct AgentCounters {
     pub allowed: AtomicU64,
     pub refused: AtomicU64,
     pub bytes: Arc<Tally>,
+    pub linked_assets: LinkedAssets,
     services: Mutex<BTreeMap<Arc<str>, Arc<ServiceState>>>,
 }
 
@@ -74,6 +76,7 @@ impl AgentCounters {
             logged: RateWindow::day(),
             allowed: AtomicU64::new(0),
             refused: AtomicU64::new(0),
+            linked_assets: LinkedAssets::default(),
             services: Mutex::default(),
         }
     }

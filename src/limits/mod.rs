@@ -4,6 +4,7 @@
 mod account;
 mod budget;
 mod counters;
+mod linked_assets;
 mod memory;
 mod run_queue;
 mod service_state;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 pub(crate) use account::{MemoryAccount, Reservation};
 pub(crate) use budget::{Budget, sync_budgets};
 pub(crate) use counters::{AgentCounters, Direction, Gauge, GaugeGuard, ResourcePools};
+pub(crate) use linked_assets::{AssetKey, LinkedAsset};
 pub(crate) use memory::{MemoryBudget, MemoryShares, cost};
 pub(crate) use run_queue::{RunQueue, is_slice_over, run_queued};
 pub(crate) use service_state::ServiceState;

@@ -31,6 +31,8 @@ pub(crate) struct Facts<'a> {
     /// A tunnel has no request.
     pub request: Option<RequestFacts<'a>>,
     pub approval: Approval,
+    /// The host of a page that links this very request, or for a tunnel some URL at its target.
+    pub linked_from: Option<&'a Target>,
     /// The secrets that the proxy has already injected into an open request.
     pub injected: &'a [Arc<SecretRule>],
     /// What the name resolved to. An empty list means that the look-up gave no address.
@@ -47,6 +49,7 @@ impl<'a> Facts<'a> {
             scheme: Scheme::Http,
             request: None,
             approval: Approval::NotAsked,
+            linked_from: None,
             injected: &[],
             addresses: None,
             protocol: None,
@@ -91,6 +94,16 @@ pub(crate) struct Obligations {
     pub charges_budget: bool,
     /// Run the filters of this service, and count the request against its limits.
     pub service: Option<ServiceUse>,
+    pub assets: Option<AssetHandling>,
+}
+
+/// What `browser.linkedAssets` requires of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AssetHandling {
+    /// Learn what the response of this listed host links.
+    Learn,
+    /// Send nothing that the client chose, and count the request. A style sheet or a redirect links further.
+    Anonymize,
 }
 
 impl Obligations {
@@ -109,7 +122,7 @@ impl Rights {
         let target = facts.target;
         self.check_not_suspended()?;
         let mut service = None;
-        let (name, mut matched) = match self.check_host(target, facts.approval) {
+        let (name, mut matched) = match self.check_host(target, facts.approval, facts.linked_from) {
             Ok((name, matched)) if matched.reason == AllowReason::Internal => (name, matched),
             Err(denial) if denial.reason == DenyReason::DomainDenied => return Err(denial),
             // No change to a domain list would lift a denial on the host of a service.
@@ -186,7 +199,8 @@ impl Rights {
     ) -> Obligations {
         // A secret is sent only over TLS that the proxy itself verifies.
         let (target, is_secure) = (facts.target, facts.scheme == Scheme::Https);
-        let uses_account = service.as_ref().is_none_or(ServiceUse::uses_account);
+        let is_linked = matched.reason == AllowReason::Linked;
+        let uses_account = !is_linked && service.as_ref().is_none_or(ServiceUse::uses_account);
         let key = service.as_ref().filter(|used| uses_account && self.has_key_of(&used.service));
         let mut inject = Vec::from_iter(key.and_then(ServiceUse::key).cloned());
         if is_secure && uses_account && self.delegated.is_empty() {
@@ -201,7 +215,7 @@ impl Rights {
         let pins_service =
             |used: &ServiceUse| used.service.account != Account::Agent || !uses_account;
         Obligations {
-            intercept: self.should_intercept(target),
+            intercept: is_linked || self.should_intercept(target),
             parse_http: self.should_parse_http(matched, target),
             strip: self.stripped_secrets(target).cloned().collect(),
             pin_account: self.is_pinned(target) || service.as_ref().is_some_and(pins_service),
@@ -209,6 +223,10 @@ impl Rights {
             redact: redact.cloned().collect(),
             charges_budget: matched.reason != AllowReason::Internal,
             service,
+            assets: match is_linked {
+                true => Some(AssetHandling::Anonymize),
+                false => self.pages_link_assets(target).then_some(AssetHandling::Learn),
+            },
         }
     }
 

@@ -11,11 +11,12 @@ mod exposure;
 mod model;
 mod remedy;
 
-pub(crate) use authorize::{Allow, Facts, Obligations};
+pub(crate) use authorize::{Allow, AssetHandling, Facts, Obligations};
 pub(crate) use check::address::Permit;
 pub(crate) use check::host::{AGENT_API_HOST, AllowedName, Approval};
 pub(crate) use check::service::dispatch::ServiceUse;
 pub(crate) use exposure::{Class, Exposure};
+pub(crate) use model::browsing::BrowsingConfig;
 pub(crate) use model::conditions::{
     Conditions, JsonCondition, OperationType, Scalar, ValuePattern,
 };

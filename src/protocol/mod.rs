@@ -1,6 +1,7 @@
 //! Parsers that turn bytes into the facts that the policy reads. They do no I/O, and each has a
 //! fuzz target.
 
+pub(crate) mod assets;
 pub(crate) mod coding;
 pub(crate) mod credential_names;
 pub(crate) mod git;

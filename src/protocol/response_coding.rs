@@ -42,6 +42,17 @@ impl ResponseCoding {
         }
     }
 
+    /// The cost for the stream that begins with `start`. Brotli's first byte gives its window (RFC 7932, section 9.1).
+    pub(crate) fn memory_cost_of(self, start: &[u8]) -> u64 {
+        match (self, start.first()) {
+            (Self::Br, Some(byte)) if byte & 1 == 0 => 2 << 20,
+            (Self::Br, Some(byte)) if byte >> 1 & 7 > 0 => {
+                (1 << (17 + (byte >> 1 & 7))) + (1 << 20)
+            }
+            _ => self.memory_cost(),
+        }
+    }
+
     pub(crate) fn decoder(self) -> Decoder {
         let codec: Box<dyn DecodeV2 + Send + Sync> = match self {
             Self::Gzip => Box::new(GzipDecoder::new()),

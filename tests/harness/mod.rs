@@ -14,6 +14,7 @@ pub mod postgres;
 mod process;
 mod proxy;
 mod raw_conn;
+pub mod site;
 mod test_dir;
 pub mod tls;
 

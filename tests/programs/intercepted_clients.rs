@@ -148,18 +148,6 @@ fn chromium_in_a_jail_and_without() {
 }
 
 #[test]
-fn firefox_given_the_jails_database() {
-    let runner = runner();
-    let [_, url] = runner.testbed.urls("ok.test", "/page.html");
-    runner.require("firefox-esr");
-    runner.script(&format!(
-        "mkdir /tmp/own && cp ~/.pki/nssdb/cert9.db /tmp/own &&
-         firefox-esr --headless --profile /tmp/own --screenshot /tmp/page.png {url}"
-    ));
-    assert_eq!(runner.testbed.dir.close_of(json!({ "path": "/page.html" }))["status"], 200);
-}
-
-#[test]
 fn playwright() {
     python(
         "import shutil

@@ -213,3 +213,18 @@ fn the_summary_names_each_changed_file_that_could_run_outside() {
     ];
     assert_eq!(exit["changedFiles"]["paths"].as_array().unwrap()[2..], files.map(Value::from));
 }
+
+#[test]
+fn a_settings_file_gets_a_readable_placeholder_that_git_outside_the_jail_ignores() {
+    let runner = runner_with(json!({ "workspace": "write", "readOnly": [".mcp.json", ".envrc"] }));
+    let exclude = || runner.sh("cat ~/app/.git/info/exclude").stdout;
+    let (before, policy) = (exclude(), runner.testbed.dir.path("egret.json5"));
+    let inside = "python3 -m json.tool .mcp.json; touch .git/started; until test -e .git/seen; do sleep 0.05; done";
+    let outside = "until test -e .git/started; do sleep 0.05; done; git status --short; touch .git/seen; wait";
+    let run = runner.sh(&format!(
+        "cd ~/app; egret run -c {} --agent a -- sh -c '{inside}' & {outside}",
+        policy.display()
+    ));
+    assert_eq!((run.stdout, exclude()), ("{}\n".to_owned(), before));
+    assert!(!runner.home.path().join("app/.mcp.json").exists());
+}

@@ -11,6 +11,8 @@ mod harness;
 #[cfg(target_os = "linux")]
 mod aws;
 #[cfg(target_os = "linux")]
+mod browsers;
+#[cfg(target_os = "linux")]
 mod clock_jumps;
 mod console;
 mod devtools;

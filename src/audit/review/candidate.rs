@@ -113,6 +113,12 @@ impl<'a> Candidate<'a> {
         }
     }
 
+    /// Whether the credential would get a service that is added to its agent.
+    pub(super) fn has_agents_services(&self) -> bool {
+        let Scope { session, tool, tools, .. } = &self.scope;
+        session.is_none() && tool.is_none() && tools.is_none()
+    }
+
     /// Finds the list of the policy file in which a rule would reach a credential with `rights`.
     fn locate_list(
         &self,

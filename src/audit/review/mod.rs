@@ -1,9 +1,11 @@
 //! Analysis of the log: totals, suggested rules, and the effect of a policy change.
 
 mod candidate;
+mod downloads;
 mod encoded;
 mod host_index;
 mod operations;
+mod page_requests;
 pub(crate) mod recorded;
 mod recorded_rights;
 mod replay;

@@ -76,6 +76,17 @@ impl<'a> Replayer<'a> {
         self.current.and_then(limits) != limits(self.candidate)
     }
 
+    /// Whether the candidate would allow this request as a linked asset, where the log could not show that.
+    fn adds_linked_assets(&self, entry: &Entry, rights: &Rights) -> bool {
+        let agent = entry.get(Field::Agent).unwrap_or_default();
+        let current =
+            self.current.and_then(|policy| policy.rights(agent, entry.get(Field::Session)).ok());
+        rights.loads_linked_assets()
+            && matches!(entry.get(Field::Method), None | Some("CONNECT" | "GET" | "HEAD"))
+            && (entry.get(Field::Reason) == Some("domain_listed")
+                || !current.is_some_and(|own| own.loads_linked_assets()))
+    }
+
     /// Returns `None` if the request would be allowed, held or refused just as it was.
     pub(crate) fn replay(&mut self, entry: &Entry) -> Option<ReplayResult> {
         let (agent, reason) = (entry.get(Field::Agent)?, recorded::deny_reason(&entry.decision));
@@ -109,13 +120,28 @@ impl<'a> Replayer<'a> {
         let request = recorded::request(&entry.decision, &rights);
         let request = request.as_ref().map(recorded::RecordedRequest::facts);
         let scheme = recorded::scheme(&entry.decision, &target, &rights);
-        let facts = Facts { scheme, request, addresses: Some(&addresses), ..Facts::new(&target) };
+        let source =
+            entry.get(Field::LinkedFrom).and_then(|source| Target::from_connect(source).ok());
+        let facts = Facts {
+            scheme,
+            request,
+            linked_from: source.as_ref(),
+            addresses: Some(&addresses),
+            ..Facts::new(&target)
+        };
         let allow = match rights.authorize(&facts) {
             Ok(allow) => allow,
             Err(denial) if denial.needs_inspection() => {
                 return Some(unknown(
                     "the decision needs the query, headers or body, which are not recorded",
                 ));
+            }
+            Err(denial)
+                if source.is_none()
+                    && denial.reason == DenyReason::DomainNotListed
+                    && self.adds_linked_assets(entry, &rights) =>
+            {
+                return Some(unknown("a page may have linked it, which is not recorded"));
             }
             Err(denial) => return replay_denial(entry, denial),
         };

@@ -4,8 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use serde_json::{Value, json};
 
+use super::page_requests::PageHosts;
 use super::suggest::{Addition, SkippedTarget, SuggestedRule, Suggestion};
-use crate::sys::text::{plural, printable_json};
+use crate::sys::text::{plural, printable, printable_json};
 
 /// The maximum number of names listed in one comment.
 const MAX_NAMES_SHOWN: usize = 5;
@@ -29,10 +30,17 @@ impl Suggestion {
             let added = rules.iter().map(|suggested| &suggested.rule);
             block[list] = inherited.iter().chain(added).map(String::as_str).collect();
         }
-        for (name, addition) in &self.services.0 {
-            policy["services"][name] = addition.settings.clone();
+        for (name, settings, _) in self.service_settings() {
+            policy["services"][name] = settings;
         }
         policy
+    }
+
+    /// The name, the settings and the number of requests of each service that is changed or added.
+    fn service_settings(&self) -> impl Iterator<Item = (&String, Value, u64)> {
+        let changed =
+            self.services.0.iter().map(|(name, own)| (name, own.settings.clone(), own.requests));
+        changed.chain(self.downloads.iter().map(|own| (&own.name, own.settings(), own.requests)))
     }
 
     fn write_layer(&self, f: &mut Formatter<'_>, additions: &[Addition]) -> fmt::Result {
@@ -72,17 +80,19 @@ impl Display for Suggestion {
                 "// Read each entry, then add it to the list of the same name in the policy."
             )?;
         }
+        for PageHosts { page, hosts } in &self.pages {
+            writeln!(f, "// The page {} needed {}", printable(page), hosts.join(", "))?;
+        }
         writeln!(f, "{{")?;
-        if !self.services.0.is_empty() {
+        if self.service_settings().next().is_some() {
             writeln!(f, "  services: {{")?;
-            for (name, addition) in &self.services.0 {
-                let settings = addition.settings.to_string();
+            for (name, settings, requests) in self.service_settings() {
                 writeln!(
                     f,
                     "    {}: {}, // {}",
                     quoted(name),
-                    printable_json(&settings),
-                    count(addition.requests)
+                    printable_json(&settings.to_string()),
+                    count(requests)
                 )?;
             }
             writeln!(f, "  }},")?;

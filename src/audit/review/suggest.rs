@@ -8,14 +8,16 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::candidate::{Assessment, Candidate, ListLocation};
+use super::downloads::SuggestedDownload;
 use super::encoded::looks_encoded;
+use super::page_requests::{PageHosts, PageRequests};
 use super::recorded;
 use super::recorded_rights::RecordedRights;
 use super::service_additions::{Finding, ServiceAdditions};
 use super::skip_reason::SkipReason;
 use crate::audit::read::Record;
 use crate::config::{Policy, Preset};
-use crate::policy::{DenyReason, Host, Pattern, Rights, Rule, Target};
+use crate::policy::{DenyReason, Host, Layer, Pattern, Rights, Rule, Target};
 use crate::store::Token;
 
 /// More destinations than anyone would add to a policy by hand. Any beyond this are only counted.
@@ -39,6 +41,10 @@ pub(crate) struct Suggestion {
     pub agent: String,
     pub additions: Vec<Addition>,
     pub services: ServiceAdditions,
+    /// New services, for the agent's own `network.services`.
+    pub downloads: Vec<SuggestedDownload>,
+    /// The pages that needed the hosts in `additions` and `downloads`.
+    pub pages: Vec<PageHosts>,
     /// Names that look like encoded data. No rule is suggested for them.
     pub flagged: Vec<SkippedTarget>,
     /// Destinations that no allow-list entry could, or should, allow.
@@ -104,7 +110,7 @@ struct MissingRules {
 impl Suggestion {
     /// Whether there is nothing to add to the policy.
     pub(crate) fn is_empty(&self) -> bool {
-        self.additions.is_empty() && self.services.0.is_empty()
+        self.additions.is_empty() && self.services.0.is_empty() && self.downloads.is_empty()
     }
 
     /// `decisions` must belong to `agent`. Requests that `policy` already allows get no rule.
@@ -118,7 +124,9 @@ impl Suggestion {
         let mut suggestion = Self { agent: agent.to_owned(), ..Self::default() };
         let mut candidates = HashMap::<_, Evidence>::default();
         let mut skipped = [BTreeMap::<_, Evidence>::new(), BTreeMap::new()];
+        let mut page_requests = PageRequests::default();
         for decision in decisions {
+            page_requests.add(&decision);
             if recorded::deny_reason(&decision) == Some(DenyReason::OperationNotAllowed) {
                 match (suggestion.services.add(&decision, &mut credentials), decision.target()) {
                     (Finding::Added, _) => {}
@@ -151,13 +159,18 @@ impl Suggestion {
             }
         }
         let mut missing_by_list = BTreeMap::<_, MissingRules>::new();
-        let mut suspect_domains = HashSet::default();
+        let (mut suspect_domains, mut needed) = (HashSet::default(), BTreeMap::new());
         for (candidate, Evidence { requests, addresses, mut remedies }) in candidates {
             let assessment = candidate.assess(&Vec::from_iter(addresses), &mut credentials);
             let target = candidate.target.clone();
             let encoded = looks_encoded(&target.host().to_string());
             match (encoded, assessment) {
                 (_, Assessment::AlreadyAllowed) => suggestion.allowed_by_now += requests,
+                (_, Assessment::NeedsRule(..))
+                    if page_requests.needs_only_linked_assets(&target) =>
+                {
+                    suggestion.allowed_by_now += requests;
+                }
                 (Some(why), _) | (None, Assessment::Skipped(why)) => {
                     if let Host::Name(name) = target.host() {
                         suspect_domains.extend(name.parents().map(str::to_owned));
@@ -172,6 +185,16 @@ impl Suggestion {
                     }
                 }
                 (None, Assessment::NeedsRule(location, rule)) => {
+                    needed.insert(rule.to_string(), target.clone());
+                    if let Some(query) = page_requests.download_parameters(&target)
+                        && candidate.has_agents_services()
+                        && suggestion.add_download(
+                            policy,
+                            SuggestedDownload::new(&target, &rule, query.clone(), requests),
+                        )
+                    {
+                        continue;
+                    }
                     let rules_needed =
                         &mut missing_by_list.entry(location).or_default().rules_needed;
                     rules_needed.entry(rule.to_string()).or_insert((rule, target, 0)).2 += requests;
@@ -189,6 +212,8 @@ impl Suggestion {
             let addition = Addition { session, block, list, extend, inherited, rules, wildcards };
             suggestion.additions.push(addition);
         }
+        suggestion.pages = page_requests.group(&needed);
+        suggestion.list_downloads(&credentials.agent_rights);
         [suggestion.flagged, suggestion.left_out] = skipped.map(|kind| {
             let each = kind.into_iter();
             let skipped = each.map(|((target, why), Evidence { requests, remedies, .. })| {
@@ -198,6 +223,44 @@ impl Suggestion {
             skipped.collect()
         });
         Ok(suggestion)
+    }
+
+    /// Returns `false` if the service's name is taken.
+    fn add_download(&mut self, policy: &Policy, download: SuggestedDownload) -> bool {
+        let is_free = !policy.layers.definitions.services.contains_key(&*download.name)
+            && self.downloads.iter().all(|other| other.name != download.name);
+        self.downloads.extend(is_free.then_some(download));
+        is_free
+    }
+
+    /// Adds the new services to the agent's list.
+    fn list_downloads(&mut self, rights: &Rights) {
+        self.downloads.sort_by(|one, other| one.name.cmp(&other.name));
+        let rules =
+            self.downloads.iter().map(|SuggestedDownload { name, domain, requests, .. }| {
+                SuggestedRule {
+                    rule: name.clone(),
+                    requests: *requests,
+                    covers: vec![domain.clone()],
+                }
+            });
+        let services = &rights.effective.services;
+        let inherited = services
+            .items()
+            .filter(|_| services.layer() < Layer::Agent)
+            .map(|own| own.name.to_string());
+        let addition = Addition {
+            session: None,
+            block: "network",
+            list: "services",
+            extend: false,
+            inherited: inherited.collect(),
+            rules: rules.collect(),
+            wildcards: Vec::new(),
+        };
+        if !addition.rules.is_empty() {
+            self.additions.insert(0, addition);
+        }
     }
 }
 

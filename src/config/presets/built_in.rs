@@ -60,6 +60,9 @@ pub(in crate::config) const ALL: &[BuiltIn] = &[
             "detectportal.firefox.com",
             "*.services.mozilla.com",
             "*.cdn.mozilla.net",
+            "aus5.mozilla.org",
+            "services.addons.mozilla.org",
+            "ciscobinary.openh264.org",
         ],
     },
     BuiltIn {

@@ -97,12 +97,28 @@ pub(in crate::config) const TOOLS: Schema = Object(&[
     key("sandbox", &LEVEL, "The sandbox level."),
     EXTEND,
     key("web", &Object(&[DOMAINS, EXTEND]), "The web tool."),
-    key("browser", &Object(&[DOMAINS, EXTEND]), "The browser tool."),
+    key("browser", &BROWSER, "The browser tool."),
     key("exec", &EXEC, "The exec tool."),
     key("skills", &Object(&[DOMAINS, EXTEND]), "The skills tool."),
     key("filesystem", &FILESYSTEM, "The filesystem tool."),
     key("network", &NETWORK, "Network settings that apply to every tool."),
     key("run", &RUN, "How `egret run` launches the agent."),
+]);
+
+const BROWSER: Schema = Object(&[
+    DOMAINS,
+    key(
+        "linkedAssets",
+        &Boolean,
+        "Let a listed page load the scripts, styles, images, fonts and media that it links.",
+    ),
+    key(
+        "linkedAssetsPerHour",
+        &POSITIVE,
+        "How many requests and tunnels may pass as linked assets.",
+    ),
+    key("blockPage", &Boolean, "Answer a refused navigation with a page that says why."),
+    EXTEND,
 ]);
 
 const RUN: Schema = Object(&[

@@ -8,7 +8,7 @@ use super::services::read_service_names;
 use crate::config::model::definitions::{Definitions, Purpose};
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
-use crate::policy::{LayerConfig, Limits, Mode};
+use crate::policy::{BrowsingConfig, LayerConfig, Limits, Mode};
 
 /// Reads the layer of `owner`, which is the root of the file, an agent or a session.
 pub(in crate::config) fn read_layer(owner: Node<'_>, definitions: &Definitions) -> LayerConfig {
@@ -53,6 +53,7 @@ pub(in crate::config) fn read_tools(tools: Node<'_>, definitions: &Definitions) 
         sandbox: tools.get("sandbox").and_then(Node::keyword),
         web: domains("web"),
         browser: domains("browser"),
+        browsing: tools.get("browser").map(|node| browsing(node, definitions)).unwrap_or_default(),
         exec: domains("exec"),
         skills: domains("skills"),
         workdir: tools.at("exec.workdir").and_then(Node::path),
@@ -109,6 +110,20 @@ fn mode(node: Node<'_>, definitions: &Definitions) -> Option<Mode> {
         );
     }
     Some(mode)
+}
+
+fn browsing(node: Node<'_>, definitions: &Definitions) -> BrowsingConfig {
+    let linked_assets = node.get("linkedAssets");
+    if let Some(key) = linked_assets
+        .filter(|key| key.boolean() == Some(true) && definitions.floor.require_allowed_domains)
+    {
+        key.error("this allows hosts that no list names, which the deployment's requireAllowedDomains forbids");
+    }
+    BrowsingConfig {
+        linked_assets: linked_assets.and_then(Node::boolean),
+        linked_per_hour: node.get("linkedAssetsPerHour").and_then(Node::integer),
+        block_page: node.get("blockPage").and_then(Node::boolean),
+    }
 }
 
 fn limits(node: Node<'_>) -> Limits {

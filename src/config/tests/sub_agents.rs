@@ -98,12 +98,14 @@ fn assert_no_less_restricted(child: &Allow, parent: &Allow, context: &str) {
         redact,
         charges_budget,
         service,
+        assets,
     } = &child.obligations;
     let parent = &parent.obligations;
     assert!(*intercept >= parent.intercept, "interception: {context}");
     assert!(*parse_http >= parent.parse_http, "parsing HTTP: {context}");
     assert!(*charges_budget >= parent.charges_budget, "metering: {context}");
     assert_eq!(service.is_some(), parent.service.is_some(), "the filters of a service: {context}");
+    assert_eq!(*assets, parent.assets, "linked assets: {context}");
     assert!(inject.is_empty(), "injection: {context}");
     assert!(*pin_account >= parent.pin_account, "pinning: {context}");
     let is_stripped = |name| strip.iter().any(|secret| secret.name == name);

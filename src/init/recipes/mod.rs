@@ -9,6 +9,7 @@
 //! | `{{modelType}}`, `{{keyVariable}}` | from the chosen [`Provider`] |
 //! | `{{modelUrl}}`, `{{urlVariable}}` | the user's own server for that provider, and the variable that names it |
 //! | `{{userName}}`, `{{userEmail}}` | the user's git identity |
+//! | `{{browserPath}}` | the first Chromium on `PATH` |
 //! | `{{branches}}` | the branches that may be pushed, in prose |
 
 pub(crate) struct Recipe {
@@ -26,6 +27,8 @@ pub(crate) struct Recipe {
     pub(super) branches: &'static [&'static str],
     /// The files with which the agent's persistent home starts.
     pub(super) home: &'static [(&'static str, &'static str)],
+    /// The words before the command that launches the agent.
+    pub next_step: &'static str,
 }
 
 pub(super) struct Provider {
@@ -43,6 +46,7 @@ pub(crate) const RECIPES: &[Recipe] = &[
         agent: include_str!("claude-code/agent.json5"),
         services: &[MODEL],
         providers: &[ANTHROPIC],
+        next_step: START,
         branches: &["agent/*", "claude/*"],
         home: &[
             GIT_CONFIG,
@@ -56,6 +60,7 @@ pub(crate) const RECIPES: &[Recipe] = &[
         agent: include_str!("codex/agent.json5"),
         services: &[MODEL],
         providers: &[OPENAI],
+        next_step: START,
         branches: &["agent/*", "codex/*"],
         home: &[
             GIT_CONFIG,
@@ -69,6 +74,7 @@ pub(crate) const RECIPES: &[Recipe] = &[
         agent: include_str!("gemini/agent.json5"),
         services: &[MODEL],
         providers: &[GEMINI],
+        next_step: START,
         branches: &["agent/*", "gemini/*"],
         home: &[
             GIT_CONFIG,
@@ -82,14 +88,26 @@ pub(crate) const RECIPES: &[Recipe] = &[
         agent: include_str!("aider/agent.json5"),
         services: &[MODEL, ("prices", include_str!("aider/prices.json5"))],
         providers: &[ANTHROPIC, OPENAI, GEMINI],
+        next_step: START,
         branches: &["agent/*", "aider/*"],
         home: &[GIT_CONFIG],
+    },
+    Recipe {
+        name: "browser",
+        program: "playwright-mcp",
+        agent: include_str!("browser/agent.json5"),
+        services: &[],
+        providers: &[],
+        next_step: "List your sites in browser.allowedDomains. Then give your agent this command as an MCP server",
+        branches: &[],
+        home: &[],
     },
 ];
 
 pub(super) const NEW_POLICY: &str = include_str!("new_policy.json5");
 pub(super) const WORKSPACE: &str = include_str!("workspace.json5");
 
+const START: &str = "Start the agent with";
 const MODEL: (&str, &str) = ("model", include_str!("model.json5"));
 const GIT_CONFIG: (&str, &str) = (".gitconfig", include_str!("gitconfig"));
 const INSTRUCTIONS: &str = include_str!("instructions.md");

@@ -16,6 +16,8 @@ use crate::launch::workspace_folders;
 use crate::sys::files::create_private_folder;
 use crate::sys::program::locate;
 
+const CHROMIUM_PROGRAMS: [&str; 3] = ["chromium", "chromium-browser", "google-chrome"];
+
 /// The most `.env` files that one call adds by name.
 const MAX_NAMED_FILES: usize = 100;
 
@@ -57,6 +59,11 @@ impl Setup {
         setup.fields.set("hidden", list(env_files.usual_patterns()));
         setup.fields.set("workspace", setup.fields.fill(WORKSPACE));
         setup.fields.set("branches", recipe.branches.join(" or "));
+        if let Some(browser) =
+            CHROMIUM_PROGRAMS.iter().find_map(|name| locate(name.as_ref(), folder))
+        {
+            setup.fields.set("browserPath", quoted(&browser.to_string_lossy()));
+        }
         setup.choose_provider();
         setup.add_agent()?;
         if let Some(root) = workspace.first() {

@@ -12,6 +12,8 @@ mod cgroup;
 mod changed_files;
 mod channel;
 mod dns;
+mod exclude_entry;
+mod firefox;
 mod generated_files;
 mod git_exclude;
 mod host;

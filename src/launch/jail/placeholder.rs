@@ -7,8 +7,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
-/// A comment, in each of git's formats.
+use super::exclude_entry::ExcludeEntry;
+
+/// A comment, in TOML and in each of git's formats.
 pub(super) const COMMENT: &str = "# Egret keeps this name while a jailed command runs.\n";
+
+/// An empty object, in JSON and in YAML. Nobody writes one this way, so it is known to be a placeholder.
+pub(super) const EMPTY_OBJECT: &str = "{    }\n\n";
 
 /// With this file in it, git neither lists, commits nor cleans a folder, in the jail or outside it.
 const IGNORE_FILE: &str = ".gitignore";
@@ -21,6 +26,7 @@ pub(super) struct Placeholder {
     file: Option<(PathBuf, &'static str)>,
     /// The folders to remove if they are empty, innermost first.
     folders: Vec<PathBuf>,
+    exclude_entry: Option<ExcludeEntry>,
 }
 
 impl Placeholder {
@@ -32,7 +38,9 @@ impl Placeholder {
             temporary.as_file().set_permissions(Permissions::from_mode(0o644))?;
             drop(temporary.persist_noclobber(path));
         }
-        Ok(Self::join(path, text))
+        let mut placeholder = Self::join(path, text);
+        placeholder.iter_mut().for_each(|own| own.exclude_entry = ExcludeEntry::add(path));
+        Ok(placeholder)
     }
 
     /// Reserves `path` with a folder. If a parent of `path` is missing, the outermost such parent is
@@ -69,7 +77,7 @@ impl Placeholder {
         }
         let lock = File::open(path)?;
         let _ = lock.try_lock_shared();
-        Ok(Some(Self { lock, file: None, folders }))
+        Ok(Some(Self { lock, file: None, folders, exclude_entry: None }))
     }
 
     /// Shares the placeholder file at `path`, if there is one.
@@ -84,6 +92,7 @@ impl Placeholder {
             lock,
             file: Some((path.to_owned(), text)),
             folders: Vec::new(),
+            exclude_entry: None,
         })
     }
 }
@@ -102,6 +111,7 @@ impl Drop for Placeholder {
         {
             let _ = fs::remove_file(path);
         }
+        self.exclude_entry.iter().for_each(ExcludeEntry::remove);
         let _ = self.folders.iter().try_for_each(fs::remove_dir);
     }
 }

@@ -1,7 +1,7 @@
 //! Protects a path in a jail by mounting over it. The jail cannot unmount, rename or remove the
 //! path.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 use rustix::mount::{
-    MountFlags, MoveMountFlags, OpenTreeFlags, mount_remount, move_mount, open_tree,
+    MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_remount, move_mount, open_tree,
 };
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,8 @@ pub(super) enum Protection {
     Mask,
     /// Mounts a generated file over the path.
     Replace,
+    /// Adds generated files to a folder. This protects nothing, so a kernel that cannot do it stops no launch.
+    Overlay,
 }
 
 /// What to do when the host replaces or removes a protected path, which detaches its mount.
@@ -147,6 +149,13 @@ impl ProtectedPath {
             (Protection::Mask, FileType::Directory) => Path::new(EMPTY_FOLDER),
             (Protection::Mask, _) => Path::new(UNREADABLE_FILE),
             (Protection::Replace, _) => &replacement_path(path),
+            (Protection::Overlay, _) => {
+                let layers =
+                    format!("lowerdir={}:{}", replacement_path(path).display(), path.display());
+                let _ = CString::new(layers)
+                    .map(|layers| mount("overlay", path, "overlay", MountFlags::RDONLY, &*layers));
+                return Ok(());
+            }
             (Protection::Pin | Protection::ReadOnly, _) => path,
         };
         let flags = OpenTreeFlags::OPEN_TREE_CLONE

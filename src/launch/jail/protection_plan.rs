@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use super::mount_layout::MountLayout;
 use super::placeholder::{self, Placeholder};
 use super::protected_path::{OnUnmount, ProtectedPath, Protection};
-use super::{generated_files, git_exclude, sensitive_paths, ssh_config};
+use super::{firefox, generated_files, git_exclude, sensitive_paths, ssh_config};
 use crate::config::{FLOOR_PLACEHOLDER, default_state_folder, user_policy_file};
 use crate::launch::{Plan, git_folder, workspace};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
@@ -117,6 +117,21 @@ pub(super) fn protect(plan: &Plan, layout: &MountLayout) -> anyhow::Result<Prote
         on_unmount: OnUnmount::Ignore,
     }));
     replacements.extend(excludes);
+    for (path, content) in
+        plan.trust.iter().flat_map(|_| firefox::policy_files(&plan.folders.writable))
+    {
+        let Some(existing) =
+            path.ancestors().find(|own| own.exists()).filter(|own| layout.is_shared(own))
+        else {
+            continue;
+        };
+        planner.protected_paths.insert(ProtectedPath {
+            path: existing.into(),
+            protection: if existing == path { Protection::Replace } else { Protection::Overlay },
+            on_unmount: OnUnmount::Ignore,
+        });
+        replacements.insert(path, content);
+    }
     let read_only = sensitive_paths::writable_by_root().into_iter().map(|path| ProtectedPath {
         path: path.into(),
         protection: Protection::ReadOnly,
@@ -128,6 +143,20 @@ pub(super) fn protect(plan: &Plan, layout: &MountLayout) -> anyhow::Result<Prote
         .filter(|protected| !planner.is_within_hidden(Path::new(&protected.path)));
     let protected_paths = visible.cloned().chain(read_only).collect();
     Ok(Protections { protected_paths, replacements, placeholders: planner.placeholders })
+}
+
+/// The text of a file that means nothing, for a path at which its readers would fail to find a folder.
+fn placeholder_text(path: &Path) -> Option<&'static str> {
+    let (folder, name) =
+        (path.parent().filter(|folder| folder.is_dir())?, path.file_name()?.to_str()?);
+    let git_folder = if folder.ends_with("info") { folder.parent()? } else { folder };
+    match (name, name.rsplit_once('.').map(|(_, extension)| extension)) {
+        ("hooks" | "info" | "modules" | "worktrees", _) => None,
+        ("commondir", _) => Some(".\n"),
+        (_, Some("json" | "json5" | "yaml" | "yml")) => Some(placeholder::EMPTY_OBJECT),
+        (_, Some("toml")) => Some(placeholder::COMMENT),
+        _ => git_folder.join("HEAD").exists().then_some(placeholder::COMMENT),
+    }
 }
 
 struct Planner<'a> {
@@ -180,21 +209,9 @@ impl Planner<'_> {
     fn keep_read_only(&mut self, path: &Path) -> std::io::Result<()> {
         let real_path = ResolvedPath::resolve(path).real_path;
         if self.could_write(&real_path) {
-            // Git fails if it finds a folder in the place of one of its files.
-            let is_read_by_git = real_path.parent().is_some_and(|folder| {
-                folder.is_dir()
-                    && (folder.join("HEAD").exists()
-                        || folder.ends_with("info") && folder.with_file_name("HEAD").exists())
-            });
-            self.placeholders.extend(match real_path.file_name().and_then(|name| name.to_str()) {
-                Some("commondir") if is_read_by_git => Placeholder::file(&real_path, ".\n")?,
-                Some(name)
-                    if is_read_by_git
-                        && !["hooks", "info", "modules", "worktrees"].contains(&name) =>
-                {
-                    Placeholder::file(&real_path, placeholder::COMMENT)?
-                }
-                _ => Placeholder::ignored_folder(&real_path)?,
+            self.placeholders.extend(match placeholder_text(&real_path) {
+                Some(text) => Placeholder::file(&real_path, text)?,
+                None => Placeholder::ignored_folder(&real_path)?,
             });
         }
         // The placeholder may stand for a parent of the path.

@@ -17,6 +17,7 @@ use crate::sys::pki;
 pub(super) const BUNDLE_FILE: &str = "bundle.pem";
 const EXTRA_CA_FILE: &str = "authority.pem";
 const JAVA_STORE_FILE: &str = "truststore.jks";
+pub(super) const CA_FILE: &str = "ca.pem";
 const WGETRC_FILE: &str = "wgetrc";
 
 /// Each of these variables replaces the system's root certificates.
@@ -58,6 +59,7 @@ impl TrustConfig {
         let wget = format!("ca_certificate = {}\n", folder.join(BUNDLE_FILE).display());
         vec![
             (BUNDLE_FILE, pki::to_pem(&bundle).into()),
+            (CA_FILE, pki::to_pem(self.ca_certificate.as_slice()).into()),
             (EXTRA_CA_FILE, pki::to_pem(&added).into()),
             (JAVA_STORE_FILE, java::trust_store(&bundle)),
             (WGETRC_FILE, wget.into()),

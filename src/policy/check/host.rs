@@ -34,8 +34,9 @@ impl Rights {
         &self,
         target: &Target,
         approval: Approval,
+        linked_from: Option<&Target>,
     ) -> Result<(AllowedName, HostMatch), Denial> {
-        let matched = match self.match_host(target) {
+        let matched = match self.match_host(target, linked_from) {
             Err(denial) if denial.askable && approval == Approval::Given => {
                 HostMatch::new(AllowReason::Granted, Layer::Grant)
             }
@@ -44,7 +45,11 @@ impl Rights {
         Ok((AllowedName(target.host().clone()), matched))
     }
 
-    fn match_host(&self, target: &Target) -> Result<HostMatch, Denial> {
+    fn match_host(
+        &self,
+        target: &Target,
+        linked_from: Option<&Target>,
+    ) -> Result<HostMatch, Denial> {
         if target.host().is_named(AGENT_API_HOST) {
             return match target.port() {
                 80 => Ok(HostMatch::new(AllowReason::Internal, Layer::Default)),
@@ -52,9 +57,8 @@ impl Rights {
             };
         }
         self.check_deny_lists(target)?;
-        let agent_result = self
-            .check_allow_lists(target)
-            .or_else(|denial| self.apply_grants_and_mode(denial, target));
+        let agent_result =
+            self.check_allow_lists(target).or_else(|denial| self.lift(denial, target, linked_from));
         self.check_delegated_lists(agent_result, target)
     }
 
@@ -88,8 +92,13 @@ impl Rights {
         })
     }
 
-    /// Grants and the mode can lift `domain_not_listed`, and no other denial.
-    fn apply_grants_and_mode(&self, denial: Denial, target: &Target) -> Result<HostMatch, Denial> {
+    /// Grants, a link and the mode can lift `domain_not_listed`, and no other denial.
+    fn lift(
+        &self,
+        denial: Denial,
+        target: &Target,
+        linked_from: Option<&Target>,
+    ) -> Result<HostMatch, Denial> {
         if denial.reason != DenyReason::DomainNotListed {
             return Err(denial);
         }
@@ -98,7 +107,13 @@ impl Rights {
             set.visit(target.host(), &mut |rule| search.consider(rule, Layer::Grant));
         }
         let mode = &self.effective.mode;
-        match (search.finish(), mode.value) {
+        let granted = search.finish();
+        if let Some(linked) = linked_from.and_then(|source| self.match_linked(target, source))
+            && !matches!(granted, Some(Ok(_)))
+        {
+            return Ok(linked);
+        }
+        match (granted, mode.value) {
             (Some(Ok(matched)), _) => {
                 Ok(HostMatch { reason: AllowReason::Granted, allows_private: false, ..matched })
             }

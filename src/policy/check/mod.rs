@@ -3,7 +3,8 @@
 pub(super) mod address;
 mod command;
 pub(super) mod host;
-mod protocol;
+mod linked;
+pub(super) mod protocol;
 mod request;
 mod secret;
 pub(super) mod service;

@@ -19,7 +19,7 @@ impl Rights {
             SandboxLevel::Normal => target.port() == 80,
             SandboxLevel::None => matched.reason == AllowReason::Internal,
         };
-        by_level || self.should_intercept(target)
+        by_level || matched.reason == AllowReason::Linked || self.should_intercept(target)
     }
 
     pub(in crate::policy) fn check_protocol(
@@ -34,6 +34,14 @@ impl Rights {
         let is_allowed = match protocol {
             Protocol::Http => true,
             _ if matched.reason == AllowReason::Internal => false,
+            _ if matched.reason == AllowReason::Linked
+                && !matches!(protocol, Protocol::InterceptedTls(_)) =>
+            {
+                return Err(Denial::with_detail(
+                    DenyReason::ProtocolNotAllowed,
+                    Detail::LinkedHostProtocol,
+                ));
+            }
             Protocol::Tls(_) if self.should_intercept(target) => {
                 let detail = Detail::InterceptionRequired;
                 return Err(Denial::with_detail(DenyReason::RequestNotAllowed, detail));

@@ -2,11 +2,14 @@
 
 use serde::Serialize;
 
-use super::way::Class::Open;
+use super::way::Class::{Narrow, Open};
 use super::way::WayOut;
 use super::{hosts, services};
 use crate::policy::model::layer_config::{Mode, SandboxLevel};
 use crate::policy::model::rights::Rights;
+
+const LINKED_ASSETS: &str =
+    "A listed site that shows markup or redirects as its visitor asks lets the agent link any URL.";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,10 +46,14 @@ impl Rights {
                 .map(|own| Open.way("published_port", own, "remove it from run.publish"));
             ways_out.extend(sockets.chain(devices).chain(ports));
         }
+        if self.loads_linked_assets() {
+            ways_out.push(Narrow.way("linked_assets", "*", "set browser.linkedAssets to false"));
+        }
         ways_out.sort();
         ways_out.dedup();
         let mut notes: Vec<_> =
             self.services().flat_map(|service| services::notes(service)).collect();
+        notes.extend(self.loads_linked_assets().then_some(LINKED_ASSETS));
         notes.sort_unstable();
         notes.dedup();
         Exposure { ways_out, notes }

@@ -178,6 +178,8 @@ pub(crate) enum Detail {
     DownloadLimit,
     LogLimit,
     AgentApiRateLimit,
+    LinkedAssetLimit,
+    LinkedHostProtocol,
 }
 
 impl Detail {
@@ -451,6 +453,10 @@ impl Detail {
             Self::UploadLimit => "network.limits.uploadBytes is reached",
             Self::DownloadLimit => "network.limits.downloadBytes is reached",
             Self::LogLimit => "proxy.limits.logPerAgent is reached",
+            Self::LinkedAssetLimit => "browser.linkedAssetsPerHour is reached",
+            Self::LinkedHostProtocol => {
+                "the host is not listed, so only the assets that a page links pass"
+            }
             Self::AgentApiRateLimit => "the limit on calls to egret.internal is reached",
         }
     }

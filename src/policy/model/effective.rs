@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use strum::VariantArray;
 
+use super::browsing::BrowsingSettings;
 use super::layer_config::{Floor, LayerConfig, Limits, Mode, SandboxLevel, Tool, WorkspaceAccess};
 use super::layered::{Layer, LayeredList, LayeredValue, ListEdit};
 use super::request_rule::RequestRule;
@@ -23,6 +24,7 @@ pub(crate) struct EffectivePolicy {
     pub sandbox: LayeredValue<SandboxLevel>,
     pub web: LayeredList<RuleSet>,
     pub browser: LayeredList<RuleSet>,
+    pub browsing: BrowsingSettings,
     pub exec: LayeredList<RuleSet>,
     pub skills: LayeredList<RuleSet>,
     pub workdir: LayeredValue<Option<PathBuf>>,
@@ -95,13 +97,16 @@ impl EffectivePolicy {
         effective
     }
 
-    /// Removes every way to reach a host that no list names: `*`, a /0 range and the `report` mode.
+    /// Removes every way to reach a host that no list names: `*`, a /0 range, the `report` mode and linked assets.
     fn require_listed_domains(&mut self) {
         let Self { web, browser, exec, skills, service_domains, service_hosts, private, .. } = self;
         for list in [web, browser, exec, skills, service_domains, service_hosts, private] {
             for (_, rules) in &mut list.parts {
                 *rules = rules.without_unbounded_rules();
             }
+        }
+        if self.browsing.linked_assets.value {
+            self.browsing.linked_assets.set(Layer::Deploy, Some(false));
         }
         if self.mode.value == Mode::Report {
             self.mode.set(Layer::Deploy, Some(Mode::Enforce));
@@ -114,6 +119,7 @@ impl EffectivePolicy {
             sandbox: LayeredValue::by_default(SandboxLevel::Strict),
             web: LayeredList::default(),
             browser: LayeredList::default(),
+            browsing: BrowsingSettings::defaults(),
             exec: LayeredList::default(),
             skills: LayeredList::default(),
             workdir: LayeredValue::by_default(None),
@@ -146,6 +152,7 @@ impl EffectivePolicy {
         self.tools.edit(layer, block.allowed.as_ref());
         self.sandbox.set(layer, block.sandbox);
         self.web.edit(layer, block.web.as_ref());
+        self.browsing.apply(layer, block.browsing);
         self.exec.edit(layer, block.exec.as_ref());
         self.skills.edit(layer, block.skills.as_ref());
         self.workdir.set(layer, block.workdir.clone().map(Some));

@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_with::skip_serializing_none;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
+use super::browsing::BrowsingConfig;
 use super::layered::ListEdit;
 use super::request_rule::RequestRule;
 use super::rule_set::RuleSet;
@@ -89,6 +90,7 @@ pub(crate) struct LayerConfig {
     pub sandbox: Option<SandboxLevel>,
     pub web: Option<ListEdit<RuleSet>>,
     pub browser: Option<ListEdit<RuleSet>>,
+    pub browsing: BrowsingConfig,
     pub exec: Option<ListEdit<RuleSet>>,
     pub skills: Option<ListEdit<RuleSet>>,
     pub workdir: Option<PathBuf>,
@@ -175,6 +177,7 @@ impl Floor {
             .flat_map(|(ListEdit::Replace(own) | ListEdit::Extend(own))| own.iter());
         services.any(|service| self.forbids_rules(&service.hosts))
             || self.require_allowed_domains && *mode == Some(Mode::Report)
+            || self.require_allowed_domains && layer.browsing.linked_assets == Some(true)
             || lists.any(|(ListEdit::Replace(rules) | ListEdit::Extend(rules))| {
                 self.forbids_rules(rules)
             })

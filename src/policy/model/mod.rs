@@ -1,6 +1,7 @@
 //! The values that a policy is made of, the facts that it reads, and the verdicts that it gives.
 
 pub(super) mod address;
+pub(super) mod browsing;
 pub(super) mod conditions;
 pub(super) mod detail;
 pub(super) mod effective;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use strum::VariantArray;
 
 use super::effective::EffectivePolicy;
-use super::layer_config::Tool;
+use super::layer_config::{Mode, Tool};
 use super::layered::{Layer, LayeredList};
 use super::proxy_addresses::ProxyAddresses;
 use super::request_rule::RequestRule;
@@ -158,14 +158,17 @@ impl Rights {
             || self.secrets_for(target).next().is_some()
             || self.is_pinned(target)
             || self.restricting_service(target).is_some()
+            || self.intercepts_for_assets(target)
     }
 
-    /// Whether [`Self::should_intercept`] is true for any target.
+    /// Whether [`Self::should_intercept`] is true for any target, or a block page may be shown.
     pub(crate) fn intercepts_any(&self) -> bool {
         self.effective.request_rules.items().next().is_some()
             || self.effective.intercepted.parts.iter().any(|(_, set)| set.rules().next().is_some())
             || self.agent_secrets().next().is_some()
             || !self.effective.inherited_exclusive.is_empty()
+            || self.loads_linked_assets()
+            || self.shows_block_page()
             || self
                 .effective
                 .services
@@ -205,5 +208,36 @@ impl Rights {
     /// Those of the agent's secrets whose domains match `target`.
     pub(crate) fn secrets_for(&self, target: &Target) -> impl Iterator<Item = &Arc<SecretRule>> {
         self.agent_secrets().filter(|secret| secret.domains.find(target).is_some())
+    }
+}
+
+/// The settings of the browser tool.
+impl Rights {
+    pub(crate) fn loads_linked_assets(&self) -> bool {
+        self.effective.browsing.linked_assets.value && self.has_browser()
+    }
+
+    pub(crate) fn shows_block_page(&self) -> bool {
+        self.effective.browsing.block_page.value && self.has_browser()
+    }
+
+    pub(crate) fn has_browser(&self) -> bool {
+        self.tool.is_none_or(|bound| bound == Tool::Browser)
+            && self.effective.has_tool(Tool::Browser)
+    }
+
+    /// Whether the pages of `target` are read for their assets. An agent can write to a service, so a
+    /// service's pages are not.
+    pub(in crate::policy) fn pages_link_assets(&self, target: &Target) -> bool {
+        let is_granted = || self.grants.iter().any(|rules| rules.find(target).is_some());
+        self.loads_linked_assets()
+            && (self.effective.browser.find(target).is_some() || is_granted())
+            && self.restricting_service(target).is_none()
+    }
+
+    /// In the mode `report` every host is intercepted, so that the log shows what each page asks of it.
+    fn intercepts_for_assets(&self, target: &Target) -> bool {
+        self.pages_link_assets(target)
+            || self.loads_linked_assets() && self.effective.mode.value == Mode::Report
     }
 }

@@ -26,6 +26,8 @@ pub(crate) enum AllowReason {
     /// The target is the agent API.
     Internal,
     ServiceAllowed,
+    /// A listed page links the asset.
+    Linked,
 }
 
 /// Why a request is refused, by the policy or by the proxy around it.

@@ -122,6 +122,7 @@ pub(super) fn to_json(caller: &Caller) -> Value {
         "variables": Some(rights.service_placeholders().collect::<Value>()).filter(|own| *own != json!({})),
         "persistentHome": rights.has_persistent_home().then_some(true),
         "narrowed": rights.is_narrowed().then_some(true),
+        "linkedAssets": rights.loads_linked_assets().then_some(true),
         "opensTls": rights.intercepts_any().then_some(true),
         "truncated": truncated.then_some(true),
         "allowedPorts": effective.ports.is_set().then(|| effective.ports.items().collect::<Vec<_>>()),

@@ -9,6 +9,7 @@ use super::approval::await_approval;
 use super::authenticate::authenticate;
 use super::inspect::PendingRequest;
 use super::limits::{self, Demand};
+use super::linked;
 use super::node_lookup::{self, Original};
 use super::request::{Credentials, ProxyRequest};
 use super::secrets::{SecretObligations, select_secrets};
@@ -18,13 +19,13 @@ use crate::control::ControlPlane;
 use crate::identity::{Caller, Peer, Snapshot};
 use crate::limits::cost;
 use crate::policy::{
-    Allow, AllowedName, Approval, Denial, DenyReason, Detail, Facts, Inspected, Permit, Scheme,
-    ServiceUse, Target,
+    Allow, AllowedName, Approval, AssetHandling, Denial, DenyReason, Detail, Facts, Inspected,
+    Permit, Scheme, ServiceUse, Target,
 };
 use crate::proxy::conn::{Capacity, Drain};
 use crate::proxy::exchange::{Admission, AuthzState, Downstream, Exchange};
-use crate::proxy::record::{DecisionContext, Recorder, RequestInfo};
-use crate::proxy::reject::{ErrorResponse, Refusal};
+use crate::proxy::record::{DecisionContext, PageRequest, Recorder, RequestInfo};
+use crate::proxy::reject::{ErrorFormat, ErrorResponse, Refusal};
 use crate::secrets::ParentProxy;
 use crate::upstream::{Addresses, Destination, Resolver, UpstreamError, UpstreamErrorKind};
 
@@ -42,6 +43,7 @@ pub(crate) struct Authorized {
     pub destination: Destination,
     pub secrets: SecretObligations,
     pub service: Option<ServiceUse>,
+    pub assets: Option<AssetHandling>,
 }
 
 impl Authorizer {
@@ -183,6 +185,9 @@ impl<'a> AuthzContext<'a> {
             Credentials::Header(_) | Credentials::Conflicting => None,
         };
         let mut approval = tunnel.map_or(Approval::NotAsked, Exchange::approval);
+        if caller.rights.has_browser() {
+            self.note_browser_facts(&caller, target, content.as_ref());
+        }
 
         // A request counts against the limits while it is inspected, or held for approval.
         let mut by_name =
@@ -208,7 +213,10 @@ impl<'a> AuthzContext<'a> {
             by_name = caller.rights.authorize(&Facts { approval, ..self.request.facts(target) });
         }
         let mut allow = match by_name {
-            Err(denial) if denial.askable => {
+            // The operator was asked about a refused tunnel already.
+            Err(denial)
+                if denial.askable && self.downstream.connection.refused_tunnel.is_none() =>
+            {
                 let held = await_approval(control, recorder, self.peer(), &caller, target, denial);
                 approval = Box::pin(held).await?;
                 caller = self.refresh(&control.snapshot(), &caller)?;
@@ -222,6 +230,9 @@ impl<'a> AuthzContext<'a> {
             .service
             .iter()
             .try_for_each(|used| limits::check_tokens(&caller, used))?;
+        if allow.obligations.assets == Some(AssetHandling::Anonymize) {
+            limits::count_linked_asset(&caller)?;
+        }
 
         // A look-up sends the name out of this machine, so none is made that cannot be recorded.
         if recorder.log.is_down() {
@@ -263,6 +274,20 @@ impl<'a> AuthzContext<'a> {
             resolution,
             admission,
         })
+    }
+
+    fn note_browser_facts(
+        &mut self,
+        caller: &Caller,
+        target: &Target,
+        content: Option<&PendingRequest<'_>>,
+    ) {
+        let request = &mut self.request;
+        request.linked_asset = linked::find(caller, request.scheme, target, content);
+        request.page = content.map(|content| Arc::new(PageRequest::of(content.head)));
+        if request.is_shown_as_page() && caller.rights.shows_block_page() {
+            request.error_format = ErrorFormat::Html;
+        }
     }
 
     /// Reads what the policy needs of the request, and asks GitHub about any node that it names.
@@ -372,7 +397,7 @@ impl<'a> AuthzContext<'a> {
         } = allowed;
         let (recorder, policy) = (&self.authorizer.recorder, Arc::clone(&caller.policy));
         let receipt = recorder.record_allow(&self.record_context(&policy), &allow);
-        let service = allow.obligations.service.clone();
+        let (service, assets) = (allow.obligations.service.clone(), allow.obligations.assets);
         // The exchange begins before the wait, so that a `close` follows even if the client leaves.
         let exchange = self.downstream.begin_exchange(
             self.request.clone(),
@@ -387,7 +412,7 @@ impl<'a> AuthzContext<'a> {
         };
         let parent_proxy = resolution.and(parent_proxy).map_err(|error| exchange.fail(&error))?;
         let destination = Destination { permit, parent_proxy, policy };
-        Ok(Authorized { exchange, destination, secrets, service })
+        Ok(Authorized { exchange, destination, secrets, service, assets })
     }
 
     async fn refuse(&self, refusal: &Refusal) -> Box<ErrorResponse> {

@@ -75,6 +75,14 @@ pub(super) fn check_tokens(caller: &Caller, used: &ServiceUse) -> Result<(), Ref
     Ok(())
 }
 
+/// Which linked URL an agent asks for, and when, can carry data. This bounds how much.
+pub(super) fn count_linked_asset(caller: &Caller) -> Result<(), Refusal> {
+    let limit = caller.rights.effective.browsing.linked_per_hour.value;
+    let refusal =
+        |wait| Refusal::new(DenyReason::RateLimited, Detail::LinkedAssetLimit).retry_after(wait);
+    caller.counters.linked_assets.requests.spend(1, limit).map_err(refusal)
+}
+
 fn acquire_connection(
     capacity: &Capacity,
     caller: &Caller,

@@ -7,6 +7,7 @@ mod authorizer;
 mod held_body;
 mod inspect;
 mod limits;
+mod linked;
 pub(super) mod links;
 mod node_lookup;
 mod request;

@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 
+use http::HeaderValue;
 use tokio::sync::mpsc;
 
 use crate::identity::Peer;
-use crate::policy::Target;
+use crate::policy::{Scheme, Target};
 
 /// All the streams of an HTTP/2 connection share one of these.
 pub(crate) struct ConnectionInfo {
@@ -17,6 +18,16 @@ pub(crate) struct ConnectionInfo {
     pub mode: ListenerMode,
     /// On an attached connection, takes a line about each refusal to the launcher's terminal.
     pub denials: Option<mpsc::Sender<String>>,
+    /// The requests arrive in this tunnel.
+    pub refused_tunnel: Option<Box<RefusedTunnel>>,
+}
+
+/// A tunnel that was refused, and that ends at the proxy.
+pub(crate) struct RefusedTunnel {
+    pub target: Target,
+    pub scheme: Scheme,
+    /// The value of `Proxy-Authorization` with which the tunnel was asked for.
+    pub authorization: Option<HeaderValue>,
 }
 
 /// What the clients of a listener speak.
@@ -48,6 +59,13 @@ impl ListenerMode {
 
 impl ConnectionInfo {
     pub(crate) fn new(peer: Peer, local: SocketAddr, mode: ListenerMode) -> Self {
-        Self { client: peer.client.to_string().into(), peer, local, mode, denials: None }
+        Self {
+            client: peer.client.to_string().into(),
+            peer,
+            local,
+            mode,
+            denials: None,
+            refused_tunnel: None,
+        }
     }
 }

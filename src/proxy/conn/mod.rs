@@ -13,6 +13,7 @@ pub(super) use capacity::Capacity;
 pub(super) use drain::Drain;
 pub(super) use info::ConnectionInfo;
 pub(crate) use info::ListenerMode;
+pub(super) use info::RefusedTunnel;
 pub(super) use interrupt::Interrupt;
 pub(super) use io::{HALF_CLOSE_MS, MAX_READ, SMALL_READ, Teardown, poll_read_with, read_some};
 pub(super) use lifecycle::Lifecycle;

@@ -89,16 +89,9 @@ impl Exchange {
 
     /// What is known of a request in this tunnel before the request is read.
     pub(crate) fn inner_request(&self) -> RequestInfo {
-        let scheme = self.inner_scheme();
         RequestInfo {
             tunnel: Some(self.request.id),
-            scheme,
-            target: Some(self.target().clone()),
-            ..RequestInfo::new(if scheme == Scheme::Https {
-                Via::Intercepted
-            } else {
-                Via::HttpInTunnel
-            })
+            ..RequestInfo::in_tunnel(self.target(), self.inner_scheme())
         }
     }
 }

@@ -164,20 +164,24 @@ impl H1Service<'_> {
         let Downstream { connection, lifecycle, .. } = self.downstream;
         lifecycle.apply(ConnectionEvent::RequestReceived);
         let (via, (head, body)) = (&self.handler.forwarder.via, request.into_parts());
-        let request = match (self.tunnel, connection.mode.origin_port()) {
-            (Some(tunnel), _) => parse::in_tunnel(tunnel, &head, via),
-            (None, Some(port)) => parse::origin_form(&head, port, via),
+        let request = match (self.tunnel, &connection.refused_tunnel, connection.mode.origin_port())
+        {
+            (Some(tunnel), ..) => parse::in_tunnel(tunnel, &head, via),
+            (_, Some(tunnel), _) => parse::in_refused_tunnel(tunnel, &head, via),
+            (.., Some(port)) => parse::origin_form(&head, port, via),
             // If hyper refused a CONNECT, it would read the tunnel's first bytes as a request.
-            (None, _) if head.method == Method::CONNECT => {
+            _ if head.method == Method::CONNECT => {
                 return Err(self.exit(Exit::Connect(Box::new(parse::connect(&head, via)))));
             }
-            (None, _) => parse::absolute_form(&head, via),
+            _ => parse::absolute_form(&head, via),
         };
         let version = head.version;
         self.state.lock().version = version;
         self.latest.has_body.store(!body.is_end_stream(), Relaxed);
         // After an unread body or a malformed head, the next bytes may not be a request.
-        let must_close_if_rejected = !body.is_end_stream() || request.fault.is_some();
+        // A refused tunnel is not kept, so that the next attempt can be held for approval again.
+        let must_close_if_rejected =
+            !body.is_end_stream() || request.fault.is_some() || connection.refused_tunnel.is_some();
 
         let result =
             self.handler.handle(self.downstream, request, head, IncomingBody::Http1(body)).await;

@@ -68,6 +68,20 @@ pub(super) fn received_via(headers: &HeaderMap) -> Option<Arc<str>> {
     (!hops.is_empty()).then(|| hops.into())
 }
 
+/// Takes every header from a request. That includes hyper's note of how the client capitalized their names,
+/// which could spell a message too.
+pub(super) fn take_all(head: &mut request::Parts) -> HeaderMap {
+    head.extensions.clear();
+    std::mem::take(&mut head.headers)
+}
+
+/// This proxy's entry in `Via`, which is the last, without the client's version of HTTP.
+pub(super) fn own_via(headers: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
+    let (_, name) =
+        headers.get_all(header::VIA).into_iter().next_back()?.to_str().ok()?.split_once(' ')?;
+    Some((header::VIA, format!("1.1 {name}").try_into().ok()?))
+}
+
 /// The members of a comma-separated header, across all of its lines.
 pub(super) fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let members =

@@ -9,6 +9,7 @@ use super::headers::{self, ViaHeader};
 use crate::audit::Via;
 use crate::policy::{Denial, DenyReason, Detail, Overrides, RequestPath, Scheme, Target};
 use crate::proxy::authz::{Credentials, ProxyRequest};
+use crate::proxy::conn::RefusedTunnel;
 use crate::proxy::exchange::Exchange;
 use crate::proxy::record::RequestInfo;
 use crate::proxy::reject::ErrorFormat;
@@ -56,10 +57,38 @@ pub(super) fn origin_form(head: &Parts, port: u16, via: &ViaHeader) -> ProxyRequ
     })
 }
 
-/// A request inside `tunnel`. Every host that the request names must be the tunnel's.
+/// A request inside `tunnel`.
 pub(super) fn in_tunnel(tunnel: &Arc<Exchange>, head: &Parts, via: &ViaHeader) -> ProxyRequest {
-    parse(head, via, tunnel.inner_request(), Credentials::Tunnel(Arc::clone(tunnel)), |info| {
-        let port = tunnel.target().port();
+    for_target(
+        tunnel.target(),
+        head,
+        via,
+        tunnel.inner_request(),
+        Credentials::Tunnel(Arc::clone(tunnel)),
+    )
+}
+
+/// A request inside a tunnel that leads nowhere, so the request must find its own way to the origin.
+pub(super) fn in_refused_tunnel(
+    tunnel: &RefusedTunnel,
+    head: &Parts,
+    via: &ViaHeader,
+) -> ProxyRequest {
+    let RefusedTunnel { target, scheme, authorization } = tunnel;
+    let info = RequestInfo::in_tunnel(target, *scheme);
+    for_target(target, head, via, info, Credentials::Header(authorization.clone()))
+}
+
+/// Every host that the request names must be `target`.
+fn for_target(
+    target: &Target,
+    head: &Parts,
+    via: &ViaHeader,
+    info: RequestInfo,
+    credentials: Credentials,
+) -> ProxyRequest {
+    parse(head, via, info, credentials, |info| {
+        let port = target.port();
         let in_line = head.uri.authority().map(|a| Target::from_authority(a.as_str(), port));
         let in_header = head.headers.get(header::HOST).map(|host| {
             let host = host.to_str().map_err(|_| Denial::bad_request(Detail::NonAsciiHost))?;
@@ -67,8 +96,8 @@ pub(super) fn in_tunnel(tunnel: &Arc<Exchange>, head: &Parts, via: &ViaHeader) -
         });
         let named = [in_line.transpose()?, in_header.transpose()?];
         let differs = |named: &&Target| match info.scheme {
-            Scheme::Http => named.host() != tunnel.target().host(),
-            Scheme::Https => *named != tunnel.target(),
+            Scheme::Http => named.host() != target.host(),
+            Scheme::Https => *named != target,
         };
         if let Some(other) = named.iter().flatten().find(differs) {
             info.target = Some(other.clone());

@@ -1,10 +1,12 @@
 //! Writing `decision` and `close` records.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::counters::{DecisionCounters, count_operations};
 use super::notifications::notify_of_refusal;
+use super::page_request::Destination;
 use super::recent_denials::RecentDenials;
 use super::request_info::RequestInfo;
 use super::throttle::LogThrottle;
@@ -14,7 +16,7 @@ use crate::audit::{
 use crate::config::Policy;
 use crate::control::ControlPlane;
 use crate::identity::Caller;
-use crate::policy::{Allow, DenyReason, Detail, Host};
+use crate::policy::{Allow, AllowReason, DenyReason, Detail, Host};
 use crate::proxy::conn::ConnectionInfo;
 use crate::proxy::reject::{ErrorResponse, Refusal};
 use crate::sys::text::truncate_str;
@@ -63,7 +65,17 @@ impl Recorder {
         let secrets: Vec<_> = allow.obligations.inject.iter().map(|secret| &*secret.name).collect();
         let secrets = secrets.join(",");
         self.counters.count_allowed(allow.matched.reason, context.caller);
+        let asset = context
+            .request
+            .linked_asset
+            .as_ref()
+            .filter(|_| allow.matched.reason == AllowReason::Linked);
+        let linked_from = asset.map(|asset| asset.source.to_string());
         let decision = Decision {
+            linked_from: linked_from.as_deref(),
+            parameters: context
+                .parameters()
+                .filter(|_| allow.matched.reason == AllowReason::Reported),
             secret: (!secrets.is_empty()).then_some(&secrets),
             decision: "allow",
             reason: allow.matched.reason.into(),
@@ -149,6 +161,9 @@ impl Recorder {
             layer: denial.layer,
             address: denial.address,
             quiet: is_quiet.then_some(true),
+            parameters: context
+                .parameters()
+                .filter(|_| denial.reason == DenyReason::DomainNotListed),
             ..context.fields()
         };
         let service = ServiceFields::of(Err(denial), context.policy.settings.record_paths);
@@ -211,8 +226,14 @@ impl<'a> DecisionContext<'a> {
         }
     }
 
+    /// The names in a browser's query, from which `audit suggest` proposes a `download` service.
+    fn parameters(&self) -> Option<&'a BTreeSet<String>> {
+        let page = self.request.page.as_deref().filter(|_| self.policy.settings.record_paths)?;
+        Some(&page.parameters).filter(|names| !names.is_empty())
+    }
+
     fn fields(&self) -> Decision<'a> {
-        let RequestInfo { id, via, tunnel, method, target, path, .. } = self.request;
+        let RequestInfo { id, via, tunnel, method, target, path, page, .. } = self.request;
         let path = path.as_deref().filter(|_| self.policy.settings.record_paths);
         let addresses = self.addresses.get(..MAX_ADDRESSES).unwrap_or(self.addresses);
         let caller_fields = match self.caller {
@@ -229,6 +250,10 @@ impl<'a> DecisionContext<'a> {
             host: target.as_ref().map(|target| target.host()),
             port: target.as_ref().map(|target| target.port()),
             path: path.map(|path| truncate_str(path.as_str(), MAX_PATH)),
+            navigation: page
+                .as_ref()
+                .and_then(|page| (page.destination == Destination::Document).then_some(true)),
+            referrer: page.as_ref().and_then(|page| Some(page.referrer.as_ref()?.host())),
             addresses: Some(addresses).filter(|addresses| !addresses.is_empty()),
             policy: &self.policy.digest,
             ..caller_fields

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use http::Method;
 
-use crate::audit::{ExchangeId, Via};
+use super::page_request::{Destination, PageRequest};
+use crate::audit::{ExchangeId, MAX_PATH, Via};
+use crate::limits::LinkedAsset;
 use crate::policy::{Facts, Inspected, Overrides, RequestFacts, RequestPath, Scheme, Target};
 use crate::proxy::reject::{ErrorFormat, ErrorResponse, Explanation};
+use crate::sys::text::truncate_str;
 
 #[derive(Clone, Debug)]
 pub(crate) struct RequestInfo {
@@ -20,6 +23,10 @@ pub(crate) struct RequestInfo {
     pub path: Option<Arc<RequestPath>>,
     pub overrides: Option<Arc<Overrides>>,
     pub inspected: Option<Arc<Inspected>>,
+    /// A page has linked this request, or for a tunnel some URL at its target.
+    pub linked_asset: Option<Arc<LinkedAsset>>,
+    /// Only a credential that has the browser tool has this.
+    pub page: Option<Arc<PageRequest>>,
     pub error_format: ErrorFormat,
     /// The `Via` header of a CONNECT, which names the proxies that it has passed through.
     pub received_via: Option<Arc<str>>,
@@ -38,9 +45,17 @@ impl RequestInfo {
             path: None,
             overrides: None,
             inspected: None,
+            linked_asset: None,
+            page: None,
             error_format: ErrorFormat::Text,
             received_via: None,
         }
+    }
+
+    /// A request in a tunnel to `target`, before the request is read.
+    pub(crate) fn in_tunnel(target: &Target, scheme: Scheme) -> Self {
+        let via = if scheme == Scheme::Https { Via::Intercepted } else { Via::HttpInTunnel };
+        Self { scheme, target: Some(target.clone()), ..Self::new(via) }
     }
 
     /// The facts that the request itself gives to the policy.
@@ -49,7 +64,13 @@ impl RequestInfo {
             let (overrides, inspected) = (self.overrides.as_deref(), self.inspected.as_deref());
             RequestFacts { method: method.as_str(), path, overrides, inspected }
         });
-        Facts { scheme: self.scheme, request, ..Facts::new(target) }
+        let linked_from = self.linked_asset.as_ref().map(|asset| &*asset.source);
+        Facts { scheme: self.scheme, request, linked_from, ..Facts::new(target) }
+    }
+
+    /// Whether a browser would show the response as a page.
+    pub(crate) fn is_shown_as_page(&self) -> bool {
+        self.page.as_ref().is_some_and(|page| page.destination != Destination::Subresource)
     }
 
     pub(crate) fn error_response(&self, explanation: Explanation) -> Box<ErrorResponse> {
@@ -57,6 +78,11 @@ impl RequestInfo {
             explanation,
             id: self.id,
             target: self.target.clone(),
+            path: self
+                .path
+                .as_ref()
+                .filter(|_| self.error_format == ErrorFormat::Html)
+                .map(|path| truncate_str(path.as_str(), MAX_PATH).into()),
             format: self.error_format,
             is_head_only: self.method == Some(Method::HEAD),
         })

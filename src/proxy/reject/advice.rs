@@ -303,6 +303,10 @@ fn for_detail(detail: Detail) -> &'static str {
         UploadLimit => "The operator could raise tools.network.limits.uploadBytes.",
         DownloadLimit => "The operator could raise tools.network.limits.downloadBytes.",
         LogLimit => "The operator could raise proxy.limits.logPerAgent.",
+        LinkedAssetLimit => "The operator could raise tools.browser.linkedAssetsPerHour.",
+        LinkedHostProtocol => {
+            "Request the asset over HTTP or HTTPS, or ask the operator to list the host."
+        }
         AgentApiRateLimit => "Call egret.internal at most 600 times a minute.",
     }
 }

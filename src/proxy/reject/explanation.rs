@@ -24,6 +24,8 @@ pub(crate) struct Explanation {
     pub retry_after: Option<Duration>,
     /// The target is in `quietDomains`.
     pub quiet: bool,
+    /// A refused tunnel is accepted all the same, so that a browser can be shown why.
+    pub has_block_page: bool,
     pub service: Option<Box<ServiceReply>>,
 }
 

@@ -5,6 +5,7 @@
 
 mod advice;
 mod explanation;
+mod page;
 mod refusal;
 mod request_line;
 mod response;

@@ -54,11 +54,16 @@ impl Refusal {
             self.denial.reason,
             DenyReason::RequestNotAllowed | DenyReason::OperationNotAllowed
         );
+        let explanation = self.explanation(rights.remedy_for_client(&self.denial, facts));
+        let quiet = rights.effective.is_quiet(facts.target);
+        let is_lasting = explanation.status == StatusCode::FORBIDDEN
+            || self.denial.reason == DenyReason::BudgetExceeded;
         Explanation {
             request: facts.request.filter(|_| is_about_request).map(RequestLine::from),
             service: ServiceReply::new(rights, facts, &self.denial),
-            quiet: rights.effective.is_quiet(facts.target),
-            ..self.explanation(rights.remedy_for_client(&self.denial, facts))
+            quiet,
+            has_block_page: is_lasting && !quiet && rights.shows_block_page(),
+            ..explanation
         }
     }
 
@@ -84,6 +89,7 @@ impl Refusal {
             request: None,
             retry_after: self.retry_after,
             quiet: false,
+            has_block_page: false,
             service: None,
         }
     }

@@ -11,6 +11,7 @@ use serde_with::skip_serializing_none;
 
 use super::advice::is_transient;
 use super::explanation::Explanation;
+use super::page;
 use super::request_line::RequestLine;
 use super::service::{RefusalText, ServiceBody};
 use super::socks;
@@ -32,6 +33,7 @@ const HELP: &str = "Through this proxy, http://egret.internal/policy says where 
 pub(crate) enum ErrorFormat {
     Text,
     Json,
+    Html,
     Socks(Step),
 }
 
@@ -48,6 +50,8 @@ pub(crate) struct ErrorResponse {
     pub explanation: Explanation,
     pub id: ExchangeId,
     pub target: Option<Target>,
+    /// Only a page shows the path.
+    pub path: Option<Box<str>>,
     pub format: ErrorFormat,
     /// The request was a HEAD, so the response gives the body's length but omits the body.
     pub is_head_only: bool,
@@ -95,6 +99,11 @@ impl ErrorResponse {
             (SHOULD_RETRY, is_final.then(|| "false".to_owned())),
             (header::CACHE_CONTROL, Some("no-store".to_owned())),
             (header::X_CONTENT_TYPE_OPTIONS, Some("nosniff".to_owned())),
+            (
+                header::CONTENT_SECURITY_POLICY,
+                (self.format == ErrorFormat::Html)
+                    .then(|| page::CONTENT_SECURITY_POLICY.to_owned()),
+            ),
             (header::CONTENT_TYPE, Some(content_type.to_owned())),
             (header::CONTENT_LENGTH, Some(body.len().to_string())),
         ];
@@ -129,9 +138,7 @@ impl ErrorResponse {
 
     /// The reason phrase. Many clients show nothing else.
     pub(crate) fn headline(&self) -> String {
-        let Explanation { status, reason, why, .. } = &self.explanation;
-        let failed = matches!(*status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT);
-        let verb = if failed { "could not reach" } else { "refused" };
+        let (Explanation { reason, why, .. }, verb) = (&self.explanation, self.verb());
         let operation = self.explanation.service.as_ref().and_then(|own| own.operation());
         match (
             &self.target,
@@ -143,6 +150,14 @@ impl ErrorResponse {
             (Some(target), None) => format!("Egret {verb} {target}: {why} ({reason})"),
             (None, _) => format!("Egret {verb} the request: {why} ({reason})"),
         }
+    }
+
+    fn verb(&self) -> &'static str {
+        let failed = matches!(
+            self.explanation.status,
+            StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT
+        );
+        if failed { "could not reach" } else { "refused" }
     }
 
     /// The headline as a sentence, with the detail if there is one.
@@ -192,6 +207,20 @@ impl ErrorResponse {
         let (error, retry) = (self.message(), self.retry_advice());
         let is_limited = *status == StatusCode::TOO_MANY_REQUESTS;
         let help = (is_limited || *status == StatusCode::FORBIDDEN).then_some(HELP);
+        if self.format == ErrorFormat::Html {
+            let target = self.target.as_ref().map(Target::to_string).unwrap_or_default();
+            let facts = [
+                ("Host", &*target),
+                ("Path", self.path.as_deref().unwrap_or_default()),
+                ("Reason", reason),
+                ("Remedy", &format!("{retry} {remedy}")),
+                ("Request id", &self.id.to_string()),
+            ];
+            return (
+                "text/html; charset=utf-8",
+                page::render(&format!("Egret {} this page", self.verb()), &error, &facts),
+            );
+        }
         if self.format != ErrorFormat::Json {
             let help = help.map(|help| format!("{help}\n")).unwrap_or_default();
             let text = format!("{error}\n{retry} {remedy}\n{help}Request id: {}\n", self.id);

@@ -23,6 +23,7 @@ pub(crate) fn explain_upstream_error(kind: Kind) -> Explanation {
         request: None,
         retry_after: None,
         quiet: false,
+        has_block_page: false,
         service: None,
     }
 }

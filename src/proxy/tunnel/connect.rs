@@ -4,17 +4,18 @@ use std::future::poll_fn;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 use tokio::io::AsyncWriteExt;
 
 use super::intercept::intercept;
+use super::refused::BlockPage;
 use super::relay::{PipePool, Relay, finish_relay};
 use super::sniff::{Sniffed, sniff};
 use crate::audit::{Outcome, Via};
 use crate::limits::cost;
 use crate::policy::Protocol;
 use crate::protocol::socks;
-use crate::proxy::authz::ProxyRequest;
+use crate::proxy::authz::{Credentials, ProxyRequest};
 use crate::proxy::conn::{ConnectionEvent, HALF_CLOSE_MS, Teardown};
 use crate::proxy::exchange::{Downstream, Exchange, Interrupted, Meter, Registry};
 use crate::proxy::http::h1::{self, NextStage};
@@ -44,6 +45,10 @@ impl TunnelService {
         read_ahead: Bytes,
     ) -> Result<Teardown, Interrupted> {
         let via = request.info.via;
+        let authorization = match &request.credentials {
+            Credentials::Header(header) => header.clone(),
+            Credentials::Conflicting | Credentials::Tunnel(_) => None,
+        };
         let connected = tokio::select! {
             biased;
             connected = Box::pin(self.authorize_and_connect(downstream, request)) => connected,
@@ -51,18 +56,25 @@ impl TunnelService {
         };
         let (tunnel, origin) = match connected {
             Ok(connected) => connected,
-            Err(_) if via == Via::Sni => {
-                return Ok(Teardown::SendAndClose(TLS_ACCESS_DENIED.into()));
+            Err(response) => {
+                return Box::pin(self.refuse(
+                    downstream,
+                    client,
+                    via,
+                    authorization,
+                    response,
+                    read_ahead,
+                ))
+                .await;
             }
-            Err(response) => return Ok(Teardown::SendAndClose(response.to_bytes())),
         };
-        downstream.lifecycle.apply(ConnectionEvent::RelayStarted);
+        // The header may keep a whole read buffer alive.
+        drop(authorization);
         if let Via::Connect | Via::Socks5 = via {
             tunnel.set_status(StatusCode::OK);
-            let reply = if via == Via::Connect { HTTP_ESTABLISHED } else { SOCKS_ESTABLISHED };
-            if client.write_all(reply).await.is_err() || client.flush().await.is_err() {
-                return Ok(Teardown::Drop);
-            }
+        }
+        if establish(downstream, client, via).await.is_err() {
+            return Ok(Teardown::Drop);
         }
         let Some(origin) = origin else {
             return Box::pin(self.serve_plain(downstream, &tunnel, client, None, read_ahead)).await;
@@ -84,6 +96,35 @@ impl TunnelService {
             }
             Sniffed::Ended(teardown) => Ok(teardown),
         }
+    }
+
+    /// Tells the client why it gets no tunnel to the origin.
+    async fn refuse(
+        &self,
+        downstream: &Downstream,
+        client: &mut MaybeTls,
+        via: Via,
+        authorization: Option<HeaderValue>,
+        response: Box<ErrorResponse>,
+        read_ahead: Bytes,
+    ) -> Result<Teardown, Interrupted> {
+        let page = BlockPage::prepare(
+            &self.handler,
+            &self.leaf_cache,
+            downstream,
+            authorization,
+            &response,
+        );
+        let Some(page) = page.await else {
+            let reply =
+                if via == Via::Sni { TLS_ACCESS_DENIED.into() } else { response.to_bytes() };
+            return Ok(Teardown::SendAndClose(reply));
+        };
+        if establish(downstream, client, via).await.is_err() {
+            return Ok(Teardown::Drop);
+        }
+        let next_stage = page.serve(&self.handler, downstream, client, read_ahead.into()).await?;
+        Ok(self.finish_http1(client, next_stage).await)
     }
 
     /// Relays a connection that was upgraded to a WebSocket.
@@ -184,17 +225,37 @@ impl TunnelService {
         downstream.lifecycle.apply(ConnectionEvent::Http1Started);
         let next_stage =
             h1::serve(&self.handler, downstream, client, read_ahead, Some(tunnel)).await?;
-        let teardown = match next_stage {
+        let teardown = self.finish_http1(client, next_stage).await;
+        tunnel.set_outcome(Outcome::Completed);
+        Ok(teardown)
+    }
+
+    async fn finish_http1(&self, client: &mut MaybeTls, next_stage: NextStage) -> Teardown {
+        match next_stage {
             NextStage::WebSocket(websocket, read_ahead) => {
                 Box::pin(self.serve_websocket(client, websocket, read_ahead)).await
             }
             // Inside a tunnel, a CONNECT is refused like any other request, and is never an upgrade.
             NextStage::Tunnel(..) => Teardown::Reset,
             NextStage::Close(teardown) => teardown,
-        };
-        tunnel.set_outcome(Outcome::Completed);
-        Ok(teardown)
+        }
     }
+}
+
+/// Tells a client that asked for the tunnel that it is open.
+async fn establish(
+    downstream: &Downstream,
+    client: &mut MaybeTls,
+    via: Via,
+) -> std::io::Result<()> {
+    downstream.lifecycle.apply(ConnectionEvent::RelayStarted);
+    let reply = match via {
+        Via::Connect => HTTP_ESTABLISHED,
+        Via::Socks5 => SOCKS_ESTABLISHED,
+        _ => return Ok(()),
+    };
+    client.write_all(reply).await?;
+    client.flush().await
 }
 
 /// Waits until the client sends more or closes its side. A close that comes with the request is

@@ -6,6 +6,7 @@
 
 mod connect;
 mod intercept;
+mod refused;
 mod relay;
 mod sniff;
 

@@ -46,5 +46,7 @@ fn no_header_carries_data_and_ranges_and_validators_still_work() {
         ["if-none-match", "accept"].map(|name| received.last().header(name).map(str::to_owned));
     assert_eq!(kept.map(Option::unwrap), ["\"given\"", "text/html"]);
     mitm.request("GET /acme/a", "If-Modified-Since: Sun, 06 Nov 1994 08:49:37 GMT\r\n", "");
+    mitm.request("GET /acme/a", "uSeR-aGeNt: any\r\n", "");
+    assert!(!received.contains("uSeR-aGeNt"));
     assert!(!received.contains("MARKER") && !received.contains("1994"));
 }

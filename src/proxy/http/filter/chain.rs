@@ -7,6 +7,8 @@ use hyper::body::Body;
 use smallvec::SmallVec;
 
 use super::api::{BodyFilters, Filter, HttpError, Message};
+use super::assets::{AnonymizeFilter, LearnFilter};
+use super::cors::CorsFilter;
 use super::decode::DecodeFilter;
 use super::inject::InjectFilter;
 use super::meter::MeterFilter;
@@ -15,6 +17,7 @@ use super::redact::RedactFilter;
 use super::service::ServiceFilters;
 use super::sign::SignFilter;
 use super::strip::StripFilter;
+use crate::policy::{Account, AssetHandling, ServiceKind};
 use crate::proxy::authz::{Authorized, SecretObligations};
 use crate::proxy::exchange::Meter;
 use crate::secrets::Mask;
@@ -27,6 +30,26 @@ impl FilterChain {
         let mut filters = SmallVec::<[Box<dyn Filter>; 4]>::new();
         // Metering comes before injection, or the byte counts would reveal a secret's length.
         filters.push(Box::new(MeterFilter(Meter::new(exchange))));
+        let is_public_download = authorized.service.as_ref().is_some_and(|used| {
+            matches!(used.service.kind, ServiceKind::Download(_))
+                && used.service.account == Account::Anonymous
+        });
+        let is_for_page = exchange.request.page.is_some() && authorized.secrets.inject.is_empty();
+        if authorized.assets == Some(AssetHandling::Anonymize) || is_public_download && is_for_page
+        {
+            filters.push(Box::new(CorsFilter::default()));
+        }
+        // Assets are learned from the body as the client gets it, and so after any masking.
+        match (authorized.assets, &exchange.request.linked_asset) {
+            (Some(AssetHandling::Learn), _) => {
+                filters.push(Box::new(LearnFilter::for_listed_host(exchange)))
+            }
+            (Some(AssetHandling::Anonymize), Some(asset)) => {
+                filters.push(Box::new(LearnFilter::for_linked_asset(exchange)));
+                filters.push(Box::new(AnonymizeFilter::new(exchange, asset)));
+            }
+            _ => {}
+        }
         let SecretObligations { strip, pin_account, inject, redact } = &authorized.secrets;
         if *pin_account || !strip.is_empty() {
             filters

@@ -5,8 +5,10 @@
 //! To add a filter, implement [`Filter`](api::Filter) and give it a place in [`chain`].
 
 mod api;
+mod assets;
 mod body;
 mod chain;
+mod cors;
 mod decode;
 mod inject;
 mod meter;

@@ -10,7 +10,7 @@ use crate::policy::{Account, ServiceUse};
 use crate::protocol::credential_names::is_credential_header;
 use crate::proxy::exchange::Exchange;
 use crate::proxy::http::filter::api::{Filter, HttpError, Message};
-use crate::proxy::http::headers::list;
+use crate::proxy::http::headers::{list, own_via, take_all};
 
 /// The types by which package indexes, registries and APIs choose what to send.
 const MEDIA_TYPES: &str = "application/vnd.pypi.simple.v1+json application/vnd.pypi.simple.v1+html \
@@ -51,7 +51,7 @@ impl DownloadFilter {
 
 impl Filter for DownloadFilter {
     fn on_request(&self, request: &mut Message<'_, request::Parts>) -> Result<(), HttpError> {
-        let sent = std::mem::take(&mut request.head.headers);
+        let sent = take_all(request.head);
         let text = |name: &HeaderName| sent.get(name)?.to_str().ok();
         let validator = |name| text(&name).and_then(|value| self.validator(value));
         let if_range = validator(header::IF_RANGE);
@@ -83,10 +83,7 @@ impl Filter for DownloadFilter {
                 .into_iter()
                 .filter_map(|(name, value)| Some((name, HeaderValue::try_from(value?).ok()?))),
         );
-        // The last entry is this proxy's own.
-        headers.extend(
-            sent.get_all(header::VIA).into_iter().next_back().map(|own| (header::VIA, own.clone())),
-        );
+        headers.extend(own_via(&sent));
         let is_kept = |name: &HeaderName| {
             is_upload && [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(name)
                 || self.keeps_login && is_credential_header(name.as_str())

@@ -4,7 +4,7 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 /// Each setting's full name and value, in file order, as `git config --list` gives them.
-pub(super) fn parse(text: &str) -> Vec<(String, String)> {
+pub(crate) fn parse(text: &str) -> Vec<(String, String)> {
     let text = text.replace("\r\n", "\n");
     let (mut rest, mut section, mut settings) =
         (text.chars().peekable(), String::new(), Vec::new());
