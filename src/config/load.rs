@@ -189,6 +189,7 @@ pub(super) fn compile(
         }
     };
     openclaw.fingerprint(&mut fingerprint);
+    diagnostics.extend(openclaw.warnings.iter().cloned());
     let settings = Settings::read(root, &definitions, watched);
     let folder = file.parent().unwrap_or(Path::new(""));
     let mut policy = Policy {

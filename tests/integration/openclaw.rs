@@ -88,6 +88,35 @@ fn mismatches_between_the_two_files_are_reported() {
 }
 
 #[test]
+fn settings_that_would_mislead_the_operator_cause_a_warning() {
+    let dir = new_dir(json!({}));
+    for (config, warning) in [
+        (
+            "{ agents: { coder: {} } }",
+            "openclaw.json:1:20: warning: agents.coder: this is not read",
+        ),
+        ("{ secrets: { egressProxy: { enabled: true } } }", "bypassHosts directly, past Egret"),
+        ("{ tools: { gatewayPolicy: { allow: [] } } }", "Egret does not read this setting"),
+    ] {
+        dir.write("claw/openclaw.json", config);
+        dir.egret("config validate").failed(0, warning);
+    }
+    dir.write("claw/openclaw.json", "{ secrets: { egressProxy: { enabled: false } } }");
+    assert_eq!(dir.egret("config validate").succeeded().stderr, "");
+}
+
+#[test]
+fn an_include_may_come_from_a_folder_in_openclaw_include_roots() {
+    let dir = new_dir(json!({}));
+    dir.write("home/shared/tools.json", "{ allow: ['exec'] }");
+    dir.write("claw/tools.json", "{ $include: '../home/shared/tools.json' }");
+    dir.egret("agent info a").failed(2, "OPENCLAW_INCLUDE_ROOTS");
+    let mut command = dir.command("--json agent info a");
+    let info = run_to_completion(command.env("OPENCLAW_INCLUDE_ROOTS", "/nowhere:~/shared"));
+    assert_eq!(info.succeeded().json()["tools"], json!(["exec"]));
+}
+
+#[test]
 fn env_prints_the_settings_of_the_gateway_a_sandbox_and_the_browser() {
     let dir = new_dir(json!({
         "agents": { "b": { "listen": "127.0.0.1:3201" } },

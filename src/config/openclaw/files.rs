@@ -8,7 +8,7 @@ use std::rc::Rc;
 use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 
-use super::tree::{Content, File, Item};
+use super::tree::{Content, File, Item, Variables};
 use crate::config::syntax::diagnostic::Diagnostic;
 use crate::config::syntax::document::{Document, Node};
 use crate::sys::files::WatchedFiles;
@@ -27,20 +27,36 @@ const MAX_NESTING: usize = 100;
 pub(super) fn read(
     path: &Path,
     watched: &mut WatchedFiles,
+    env: Variables<'_>,
 ) -> Result<(Item, Vec<PathBuf>), Diagnostic> {
     let unreadable =
         |error| Diagnostic::in_file(path, format!("cannot read OpenClaw's file: {error}"));
     let text = watched.read(path).map_err(unreadable)?;
     let folder = path.with_file_name(".").canonicalize().map_err(unreadable)?;
-    let mut reader = Reader { watched, folder, files: Vec::new() };
+    let folders = [folder].into_iter().chain(include_roots(env)).collect();
+    let mut reader = Reader { watched, folders, files: Vec::new() };
     let root = reader.parse(File { path: path.to_owned(), text }, Depth::default())?;
     Ok((root, reader.files))
 }
 
+/// The other folders from which OpenClaw may include files.
+fn include_roots(env: Variables<'_>) -> Vec<PathBuf> {
+    let roots = env("OPENCLAW_INCLUDE_ROOTS").unwrap_or_default();
+    let roots = std::env::split_paths(&roots);
+    roots.filter_map(|root| expand_home(root.to_str()?.trim(), env).canonicalize().ok()).collect()
+}
+
+pub(super) fn expand_home(path: &str, env: Variables<'_>) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), env("HOME")) {
+        (Ok(rest), Some(home)) => Path::new(&home).join(rest),
+        _ => path.into(),
+    }
+}
+
 struct Reader<'a> {
     watched: &'a mut WatchedFiles,
-    /// The real path of the folder that includes must stay in.
-    folder: PathBuf,
+    /// The real paths of the folders that includes must stay in.
+    folders: Vec<PathBuf>,
     files: Vec<PathBuf>,
 }
 
@@ -54,8 +70,13 @@ impl Reader<'_> {
     fn parse(&mut self, file: File, depth: Depth) -> Result<Item, Diagnostic> {
         self.files.push(file.path.clone());
         let file = Rc::new(file);
-        let document = Document::parse(&file.path, &file.text)?;
-        self.convert(document.root(), &file, depth)
+        match Document::parse(&file.path, &file.text) {
+            Ok(document) => self.convert(document.root(), &file, depth),
+            Err(cause) => {
+                let content = Content::Unreadable(cause.into());
+                Ok(Item { content, file: Rc::clone(&file), offset: 0 })
+            }
+        }
     }
 
     fn convert(
@@ -87,16 +108,17 @@ impl Reader<'_> {
                 let included = self.include_all(&paths, depth)?;
                 match included.content {
                     _ if fields.is_empty() => Ok(included),
-                    Content::Object(_) => Ok(included.merge(item(Content::Object(fields)))),
+                    Content::Object(_) | Content::Unreadable(_) => {
+                        Ok(included.merge(item(Content::Object(fields))))
+                    }
                     _ => {
                         Err(paths
                             .error("$include has sibling keys, so its content must be an object"))
                     }
                 }
             }
-            Value::NumberLit(_) | Value::BooleanLit(_) | Value::NullKeyword(_) => {
-                Ok(item(Content::Other))
-            }
+            Value::BooleanLit(flag) => Ok(item(Content::Flag(flag.value))),
+            Value::NumberLit(_) | Value::NullKeyword(_) => Ok(item(Content::Other)),
         }
     }
 
@@ -128,8 +150,11 @@ impl Reader<'_> {
     /// A missing file is still passed to `watched`, so that creating the file triggers a reload.
     fn read_inside(&mut self, path: &Path) -> io::Result<String> {
         match path.canonicalize() {
-            Ok(real) if !real.starts_with(&self.folder) => {
-                Err(io::Error::other("the file is outside the folder of OpenClaw's file"))
+            Ok(real) if !self.folders.iter().any(|folder| real.starts_with(folder)) => {
+                Err(io::Error::other(
+                    "the file is outside the folder of OpenClaw's file, and outside \
+                     OPENCLAW_INCLUDE_ROOTS in Egret's own environment",
+                ))
             }
             Ok(real) if !real.is_file() => Err(io::Error::other("the path is not a plain file")),
             _ => self.watched.read(path),

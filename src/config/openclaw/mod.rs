@@ -4,8 +4,10 @@
 //! precedence rules. The files contain API keys, so error messages never quote a value.
 
 mod files;
+mod plugins;
 mod tools;
 mod tree;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -16,6 +18,7 @@ use crate::config::syntax::diagnostic::Diagnostic;
 use crate::config::syntax::label::check_label;
 use crate::policy::Tool;
 use crate::sys::files::WatchedFiles;
+use plugins::Plugins;
 use tree::{Item, Variables};
 
 /// The id of the only agent when the file lists none.
@@ -28,6 +31,11 @@ pub(crate) struct OpenClaw {
     pub spelling: AgentListKey,
     /// The configuration file and every file that it includes.
     pub files: Vec<PathBuf>,
+    /// The agents that Egret's plugin lets run commands outside OpenClaw's sandbox.
+    pub host_commands: Vec<String>,
+    /// Whether the file sets `proxy.proxyUrl`, which wins over OpenClaw's environment.
+    pub has_proxy_url: bool,
+    pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,8 +57,10 @@ impl OpenClaw {
         watched: &mut WatchedFiles,
         env: Variables<'_>,
     ) -> Result<Self, Diagnostic> {
-        let (root, files) = files::read(path, watched)?;
+        let (root, files) = files::read(path, watched, env)?;
         let (spelling, agent_list) = agent_list(&root, env)?;
+        let entries: Vec<_> = agent_list.iter().map(|&(_, entry)| entry).collect();
+        let plugins = Plugins::read(&root, &entries, env)?;
         let mut agents = BTreeMap::new();
         for (id, entry) in agent_list {
             let id = id.trim().to_lowercase();
@@ -59,14 +69,23 @@ impl OpenClaw {
                     entry.error("an id is 1 to 256 bytes, with no ':' or control character")
                 );
             }
-            if agents.insert(id, tools::agent_tools(&root, Some(entry), env)?).is_some() {
+            if agents.insert(id, tools::agent_tools(&root, Some(entry), &plugins, env)?).is_some() {
                 return Err(entry.error("another agent has this id (ids ignore case)"));
             }
         }
         if agents.is_empty() {
-            agents.insert(DEFAULT_AGENT.to_owned(), tools::agent_tools(&root, None, env)?);
+            agents
+                .insert(DEFAULT_AGENT.to_owned(), tools::agent_tools(&root, None, &plugins, env)?);
         }
-        Ok(Self { agents, spelling, files })
+        Ok(Self {
+            agents,
+            spelling,
+            files,
+            host_commands: plugins.host_commands,
+            has_proxy_url: root.at("proxy.proxyUrl")?.is_some()
+                && root.flag_at("proxy.enabled")?.unwrap_or(true),
+            warnings: warnings::check(&root)?,
+        })
     }
 
     /// Appends only the agents and their tools, so that other keys do not affect the policy's

@@ -68,7 +68,11 @@ fn names_ignore_case_and_take_groups_wildcards_and_variables() {
         ("", "deny: ['BASH']", "web browser filesystem"),
         ("", "allow: ['group:web', 'group:fs']", "web filesystem"),
         ("", "allow: ['GROUP:UI', 'group:runtime']", "browser exec"),
-        ("", "allow: ['group:openclaw']", "web browser"),
+        ("", "allow: ['group:openclaw']", "web"),
+        ("", "allow: ['group:plugins']", "browser"),
+        ("", "deny: ['group:plugins']", "web exec filesystem"),
+        ("", "allow: ['write'], deny: ['write']", "filesystem"),
+        ("", "deny: ['${TOOL:-exec}', '${lower}', '${']", ALL),
         ("", "allow: ['group:memory', 'a_plugin', 'exe?']", ""),
         ("", "allow: ['web_*', '*ows*']", "web browser"),
         ("", "deny: ['*']", ""),
@@ -112,7 +116,10 @@ fn agents_come_from_entries_or_list_and_other_keys_are_ignored() {
     let cases = [
         ("{}", format!("main: {ALL}")),
         ("{ tools: { allow: ['exec'] }, agents: { list: [] } }", "main: exec".into()),
-        ("{ key: '${UNSET}', tools: { web: 1, deny: [], deny: ['*'] } }", "main: ".into()),
+        (
+            "{ key: '${UNSET}', tools: { loopDetection: 1, deny: [], deny: ['*'] } }",
+            "main: ".into(),
+        ),
         ("{ agents: { list: [{ id: 'Ops', mood: null }] } }", format!("ops: {ALL}")),
         ("{ agents: { entries: { B: {} }, list: [{ id: 'a' }] } }", format!("b: {ALL}")),
         ("{ agents: { defaults: { tools: { deny: ['*'] } } } }", format!("main: {ALL}")),
@@ -125,6 +132,39 @@ fn agents_come_from_entries_or_list_and_other_keys_are_ignored() {
     for (text, expected) in cases {
         assert_eq!(agents_of(&[("c", text)]), expected, "{text}");
     }
+}
+
+#[test]
+fn a_tool_that_is_switched_off_is_not_enabled() {
+    let no_search = "search: { enabled: false }";
+    let own_fetch = format!("web: {{ fetch: {{ enabled: false }}, {no_search} }}");
+    let plugin = "plugins: { entries: { egret: { enabled: true } } }";
+    for (text, lost) in [
+        ("browser: { enabled: false }".into(), "browser "),
+        ("plugins: { enabled: false }".into(), "browser "),
+        ("plugins: { allow: ['other'] }".into(), "browser "),
+        ("plugins: { allow: ['other'] }, browser: {}".into(), ""),
+        (format!("tools: {{ web: {{ {no_search} }} }}"), ""),
+        (format!("tools: {{ {own_fetch} }}"), "web "),
+        (format!("tools: {{ {own_fetch} }}, {plugin}"), ""),
+        (format!("tools: {{ {own_fetch}, deny: ['egret'] }}, {plugin}"), "web "),
+        ("tools: { exec: { security: 'deny' } }".into(), "exec "),
+    ] {
+        let expected = format!("main: {}", ALL.replacen(lost, "", 1));
+        assert_eq!(agents_of(&[("c", &format!("{{ {text} }}"))]), expected, "{text}");
+    }
+    let cases = [
+        ("exec: { mode: 'deny' }", "exec: { security: 'full' }", ALL),
+        ("exec: { security: 'full' }", "exec: { mode: 'deny' }", "web browser filesystem"),
+    ];
+    check_tools("off", &cases);
+}
+
+#[test]
+fn an_include_that_is_not_json_matters_only_where_egret_uses_it() {
+    let files = [("c", "{ messages: { prefix: { $include: 'text' } } }"), ("text", "some words")];
+    assert_eq!(agents_of(&files), format!("main: {ALL}"));
+    assert_eq!(read(&files).unwrap().files.len(), 2);
 }
 
 #[test]
@@ -157,7 +197,8 @@ fn what_is_not_understood_is_an_error_with_its_place_and_without_its_value() {
         ("{ tools: { allow: null } }", "tools.allow: expected a list"),
         ("{ tools: { deny: [1] } }", "tools.deny[0]: expected a string"),
         ("{ tools: { deny: ['${SECRET}'] } }", "not set in Egret's own environment"),
-        ("{ tools: { deny: ['${A:-SECRET}'] } }", "a variable is written ${NAME}"),
+        ("{ browser: { enabled: 'SECRET' } }", "browser.enabled: expected true or false"),
+        ("{ tools: { $include: ['text', 'empty'], deny: [] } }", "text:1:1: error"),
         ("{ tools: { profile: 'SECRET' } }", "expected full, coding, messaging or minimal"),
         ("{ agents: { defaults: { sandbox: { mode: 'SECRET' } } } }", "expected off, non-main"),
         ("{ agents: { entries: { a: 'SECRET' } } }", "agents.entries.a: expected an object"),
@@ -175,7 +216,13 @@ fn what_is_not_understood_is_an_error_with_its_place_and_without_its_value() {
         (&wide, "more than 1000 files"),
     ];
     for (text, expected) in cases {
-        let files = [("c", text), ("../outside", "{}"), ("empty", "{}"), ("list", "\n[1]")];
+        let files = [
+            ("c", text),
+            ("../outside", "{}"),
+            ("empty", "{}"),
+            ("list", "\n[1]"),
+            ("text", "SECRET words"),
+        ];
         let error = read(&files).unwrap_err();
         assert!(error.contains(expected) && !error.contains("SECRET"), "{text}\n{error}");
     }

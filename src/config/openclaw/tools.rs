@@ -1,44 +1,40 @@
-//! OpenClaw's precedence rules: a tool must pass the profile, the global lists, the agent's lists
-//! and the sandbox's lists.
+//! OpenClaw's precedence rules: a tool must be switched on, and must pass the profile, the global
+//! lists, the agent's lists and the sandbox's lists.
 
 use std::sync::Arc;
 
 use wildmatch::WildMatchPattern;
 
+use super::plugins::{EGRET_PLUGIN, Plugins};
 use super::tree::{Item, Variables};
 use crate::config::syntax::diagnostic::Diagnostic;
 use crate::policy::Tool;
 
 /// An OpenClaw tool, and the Egret tool that it enables.
+#[derive(Clone, Copy)]
 struct OpenClawTool {
     name: &'static str,
     groups: &'static [&'static str],
+    /// The plugin that supplies the tool. A list can name the tool by that id, or as `group:plugins`.
+    plugin: Option<&'static str>,
     egret_tool: Tool,
 }
 
-/// `filesystem` is the right to write, so `read` and `ls` do not enable it. `x_search` reaches only
-/// a model API, which belongs in `serviceDomains`.
-const TOOL_MAP: [OpenClawTool; 7] = [
-    OpenClawTool {
-        name: "web_fetch",
-        groups: &["group:web", "group:openclaw"],
-        egret_tool: Tool::Web,
-    },
-    OpenClawTool {
-        name: "web_search",
-        groups: &["group:web", "group:openclaw"],
-        egret_tool: Tool::Web,
-    },
-    OpenClawTool {
-        name: "browser",
-        groups: &["group:ui", "group:openclaw"],
-        egret_tool: Tool::Browser,
-    },
-    OpenClawTool { name: "exec", groups: &["group:runtime"], egret_tool: Tool::Exec },
-    OpenClawTool { name: "write", groups: &["group:fs"], egret_tool: Tool::Filesystem },
-    OpenClawTool { name: "edit", groups: &["group:fs"], egret_tool: Tool::Filesystem },
-    OpenClawTool { name: "apply_patch", groups: &["group:fs"], egret_tool: Tool::Filesystem },
-];
+const fn tool(
+    name: &'static str,
+    groups: &'static [&'static str],
+    egret_tool: Tool,
+) -> OpenClawTool {
+    OpenClawTool { name, groups, plugin: None, egret_tool }
+}
+
+const WEB_FETCH: OpenClawTool = tool("web_fetch", &["group:web", "group:openclaw"], Tool::Web);
+const WEB_SEARCH: OpenClawTool = OpenClawTool { name: "web_search", ..WEB_FETCH };
+const BROWSER: OpenClawTool = tool("browser", &["group:ui"], Tool::Browser);
+const EXEC: OpenClawTool = tool("exec", &["group:runtime"], Tool::Exec);
+
+/// `filesystem` is the right to write, so `read` and `ls` do not enable it.
+const FILE_TOOLS: [&str; 3] = ["write", "edit", "apply_patch"];
 
 const SANDBOX_ALLOWS: [&str; 2] = ["exec", "group:fs"];
 
@@ -46,14 +42,16 @@ const SANDBOX_ALLOWS: [&str; 2] = ["exec", "group:fs"];
 pub(super) fn agent_tools(
     root: &Item,
     agent: Option<&Item>,
+    plugins: &Plugins,
     env: Variables<'_>,
 ) -> Result<Arc<[Tool]>, Diagnostic> {
     let settings = Settings { root, agent, env };
     let mut filters = vec![settings.profile()?, settings.lists_of(root)?];
     filters.extend(agent.map(|agent| settings.lists_of(agent)).transpose()?);
     filters.extend(settings.is_sandboxed()?.then(|| settings.sandbox()).transpose()?);
-    let passing = TOOL_MAP.iter().filter(|tool| filters.iter().all(|filter| filter.passes(tool)));
-    let mut tools: Vec<_> = passing.map(|tool| tool.egret_tool).collect();
+    let mut tools = settings.enabled_tools(plugins)?;
+    tools.retain(|tool| filters.iter().all(|filter| filter.passes(tool)));
+    let mut tools: Vec<_> = tools.iter().map(|tool| tool.egret_tool).collect();
     tools.dedup();
     Ok(tools.into())
 }
@@ -65,6 +63,38 @@ struct Settings<'a> {
 }
 
 impl Settings<'_> {
+    /// The tools that are not switched off. `x_search` reaches only a model API, which belongs in
+    /// `serviceDomains`.
+    fn enabled_tools(&self, plugins: &Plugins) -> Result<Vec<OpenClawTool>, Diagnostic> {
+        let is_on = |path| Ok::<_, Diagnostic>(self.root.flag_at(path)?.unwrap_or(true));
+        let fetch = match is_on("tools.web.fetch.enabled")? {
+            true => Some(WEB_FETCH),
+            false => {
+                plugins.egret.then_some(OpenClawTool { plugin: Some(EGRET_PLUGIN), ..WEB_FETCH })
+            }
+        };
+        let has_browser = is_on("browser.enabled")? && plugins.browser;
+        let switched = [
+            fetch,
+            is_on("tools.web.search.enabled")?.then_some(WEB_SEARCH),
+            has_browser.then_some(OpenClawTool { plugin: Some("browser"), ..BROWSER }),
+            (!self.denies_commands()?).then_some(EXEC),
+        ];
+        let for_files = FILE_TOOLS.map(|name| tool(name, &["group:fs"], Tool::Filesystem));
+        Ok(switched.into_iter().flatten().chain(for_files).collect())
+    }
+
+    /// `mode` is the newer name of `security`. Either one of the agent's replaces both global ones.
+    fn denies_commands(&self) -> Result<bool, Diagnostic> {
+        for owner in self.agent.into_iter().chain([self.root]) {
+            if let Some(setting) = owner.at("tools.exec.mode")?.or(owner.at("tools.exec.security")?)
+            {
+                return Ok(setting.text(self.env)? == "deny");
+            }
+        }
+        Ok(false)
+    }
+
     fn profile(&self) -> Result<Filter, Diagnostic> {
         let extra = self.names(self.inherited_setting("tools.alsoAllow")?)?;
         let Some(profile) = self.inherited_setting("tools.profile")? else {
@@ -105,12 +135,9 @@ impl Settings<'_> {
         let allows_all = allow.is_empty();
         let named = [allow, extra].concat();
         // The default deny list contains the browser, unless an allow list names the browser.
-        let by_default = || {
-            let unnamed = |tool: &&OpenClawTool| {
-                tool.egret_tool == Tool::Browser && !tool.matches_any(&named)
-            };
-            TOOL_MAP.iter().filter(unnamed).map(|tool| tool.name.to_owned()).collect()
-        };
+        // `group:plugins` does not count as naming it.
+        let by_default =
+            || Vec::from_iter((!BROWSER.matches_any(&named)).then(|| BROWSER.name.into()));
         let deny = list("deny")?.unwrap_or_else(by_default);
         Ok(Filter { allow: (!allows_all).then_some(named), deny })
     }
@@ -125,14 +152,12 @@ impl Settings<'_> {
     }
 
     fn names(&self, list: Option<&Item>) -> Result<Option<Vec<String>>, Diagnostic> {
-        let name = |item: &Item| {
-            Ok(match item.text(self.env)?.trim().to_lowercase().as_str() {
-                "bash" => "exec".to_owned(),
-                "apply-patch" => "apply_patch".to_owned(),
-                name => name.to_owned(),
-            })
+        let unalias = |name: String| match name.as_str() {
+            "bash" => "exec".to_owned(),
+            "apply-patch" => "apply_patch".to_owned(),
+            _ => name,
         };
-        list.map(|list| list.items()?.iter().map(name).collect()).transpose()
+        list.map(|list| Ok(list.names(self.env)?.into_iter().map(unalias).collect())).transpose()
     }
 }
 
@@ -145,8 +170,12 @@ struct Filter {
 
 impl Filter {
     fn passes(&self, tool: &OpenClawTool) -> bool {
+        // To allow `write` is to allow `apply_patch` too.
+        let is_implied = |names| {
+            tool.name == "apply_patch" && OpenClawTool { name: "write", ..*tool }.matches_any(names)
+        };
         !tool.matches_any(&self.deny)
-            && self.allow.as_ref().is_none_or(|names| tool.matches_any(names))
+            && self.allow.as_ref().is_none_or(|names| tool.matches_any(names) || is_implied(names))
     }
 }
 
@@ -155,6 +184,10 @@ impl OpenClawTool {
         // OpenClaw has no single-character wildcard. NUL disables that wildcard here, because no
         // name contains a NUL.
         let matches = |name: &str| WildMatchPattern::<'*', '\0'>::new(name).matches(self.name);
-        names.iter().any(|name| self.groups.contains(&name.as_str()) || matches(name))
+        let is_of_plugin =
+            |name| self.plugin.is_some_and(|id| [id, "group:plugins"].contains(&name));
+        names.iter().any(|name| {
+            self.groups.contains(&name.as_str()) || is_of_plugin(name.as_str()) || matches(name)
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use crate::config::syntax::diagnostic::Diagnostic;
+use crate::config::syntax::diagnostic::{Diagnostic, Severity};
 use crate::config::syntax::document::Document;
 
 /// Looks up an environment variable.
@@ -25,8 +25,11 @@ pub(super) enum Content {
     Object(BTreeMap<String, Item>),
     List(Vec<Item>),
     Text(String),
-    /// A number, a boolean or null. Egret reads no setting of these types.
+    Flag(bool),
+    /// A number or null. Egret reads no setting of these types.
     Other,
+    /// An included file that is not JSON5. It is an error only if Egret uses a value from it.
+    Unreadable(Box<Diagnostic>),
 }
 
 impl Item {
@@ -47,7 +50,7 @@ impl Item {
             (Content::List(items), Content::List(more)) => {
                 Content::List(items.into_iter().chain(more).collect())
             }
-            (_, content) => content,
+            (content @ Content::Unreadable(_), _) | (_, content) => content,
         };
         Self { content, ..upper }
     }
@@ -77,35 +80,67 @@ impl Item {
         }
     }
 
-    /// A string, with each `${NAME}` replaced. `$${NAME}` stands for `${NAME}` itself.
+    pub(super) fn flag(&self) -> Result<bool, Diagnostic> {
+        match self.content {
+            Content::Flag(flag) => Ok(flag),
+            _ => Err(self.error("expected true or false")),
+        }
+    }
+
+    /// The boolean at a dotted path, if it is set.
+    pub(super) fn flag_at(&self, path: &str) -> Result<Option<bool>, Diagnostic> {
+        self.at(path)?.map(Self::flag).transpose()
+    }
+
+    /// A string, with each `${NAME}` replaced. `$${NAME}` stands for `${NAME}` itself. As in
+    /// OpenClaw, anything else is plain text, `${NAME:-fallback}` included.
     pub(super) fn text(&self, env: Variables<'_>) -> Result<String, Diagnostic> {
         let Content::Text(written) = &self.content else {
             return Err(self.error("expected a string"));
         };
         let (mut text, mut rest) = (String::new(), written.as_str());
         while let Some((before, after)) = rest.split_once("${") {
-            if let Some(before) = before.strip_suffix('$') {
-                text.extend([before, "${"]);
-                rest = after;
-                continue;
-            }
             let reference = after.split_once('}').filter(|(name, _)| is_variable(name));
-            let (name, after) = reference
-                .ok_or_else(|| self.error("a variable is written ${NAME}, in upper case"))?;
-            let value = env(name).filter(|value| !value.is_empty()).ok_or_else(|| {
-                self.error("the value uses a variable that is not set in Egret's own environment")
-            })?;
-            text.extend([before, &value]);
-            rest = after;
+            rest = match (reference, before.strip_suffix('$')) {
+                (None, _) => {
+                    text.extend([before, "${"]);
+                    after
+                }
+                (Some(_), Some(before)) => {
+                    text.extend([before, "${"]);
+                    after
+                }
+                (Some((name, after)), None) => {
+                    let value = env(name).filter(|value| !value.is_empty()).ok_or_else(|| {
+                        self.error(
+                            "the value uses a variable that is not set in Egret's own environment",
+                        )
+                    })?;
+                    text.extend([before, &value]);
+                    after
+                }
+            };
         }
         Ok(text + rest)
     }
 
+    /// The strings of a list, trimmed and in lower case, as OpenClaw compares names.
+    pub(super) fn names(&self, env: Variables<'_>) -> Result<Vec<String>, Diagnostic> {
+        self.items()?.iter().map(|item| Ok(item.text(env)?.trim().to_lowercase())).collect()
+    }
+
     pub(super) fn error(&self, message: impl Into<String>) -> Diagnostic {
+        if let Content::Unreadable(cause) = &self.content {
+            return Diagnostic::clone(cause);
+        }
         Document::parse(&self.file.path, &self.file.text).map_or_else(
             |diagnostic| diagnostic,
             |document| document.error_at(self.offset, message),
         )
+    }
+
+    pub(super) fn warning(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { severity: Severity::Warning, ..self.error(message) }
     }
 }
 
