@@ -53,6 +53,8 @@ pub(crate) struct Decision<'a> {
     pub parent: Option<&'a str>,
     pub lineage: Option<&'a [Arc<str>]>,
     pub subagent: Option<&'a str>,
+    pub actor: Option<&'a str>,
+    pub actor_credential: Option<&'a str>,
     pub labels: Option<&'a Labels>,
     pub client: Option<&'a str>,
     pub via: Option<Via>,
@@ -205,6 +207,7 @@ pub(crate) struct Change<'a> {
     pub tool: Option<&'a str>,
     pub tools: Option<&'a str>,
     pub subagent: Option<&'a str>,
+    pub actor: Option<&'a str>,
     pub labels: Option<&'a Labels>,
     pub domains: Option<&'a [String]>,
     pub services: Option<&'a [String]>,
@@ -227,7 +230,8 @@ impl<'a> Change<'a> {
             tools: token.tools.as_deref(),
             subagent: delegation.and_then(|delegation| delegation.name.as_deref()),
             labels: token.labels.if_any(),
-            domains: delegation.map(|delegation| &delegation.domains[..]),
+            actor: delegation.and_then(|delegation| delegation.actor.as_deref()),
+            domains: delegation.filter(|_| token.is_sub_agent()).map(|own| &own.domains[..]),
             services: delegation
                 .map(|delegation| &delegation.services[..])
                 .filter(|own| !own.is_empty()),

@@ -126,7 +126,18 @@ impl Env {
     ) -> anyhow::Result<Value> {
         Ok(match self.tool {
             None => {
-                json!({ "proxy": { "enabled": true, "proxyUrl": self.issue_proxy_url(context, policy)? } })
+                let url = self.issue_proxy_url(context, policy)?;
+                let mut settings = json!({ "proxy": { "enabled": true, "proxyUrl": url } });
+                let rights = policy.rights(&self.agent, self.session.as_deref())?;
+                if !policy
+                    .layers
+                    .acted_for(&self.agent, self.session.as_deref(), &rights)
+                    .is_empty()
+                {
+                    // The plugin's `web_fetch` can take that name only while OpenClaw's is off.
+                    settings["tools"] = json!({ "web": { "fetch": { "enabled": false } } });
+                }
+                settings
             }
             // Behind a proxy, OpenClaw navigates only if its own address check is off. Egret's
             // address check still applies.
@@ -144,6 +155,12 @@ impl Env {
                 );
                 let env: Value = self.variables(context, policy)?.into_iter().collect();
                 let sandbox = json!({ "docker": { "network": INTERNAL_NETWORK, "env": env } });
+                if policy.layers.openclaw.spelling == AgentListKey::List {
+                    notice(
+                        "`openclaw config patch` cannot merge into agents.list: merge these settings \
+                         by hand, or run `openclaw doctor --fix` and print them again",
+                    );
+                }
                 // OpenClaw ignores `list` if `entries` is present, so the two must not be mixed.
                 json!({ "agents": match policy.layers.openclaw.spelling {
                     AgentListKey::List => json!({ "list": [{ "id": self.agent, "sandbox": sandbox }] }),

@@ -140,7 +140,14 @@ impl Run {
             SandboxLevel::Normal | SandboxLevel::Strict => Confinement::Jail,
         };
         let paths = state.paths;
-        if confinement != Confinement::Jail && rights.needed_secrets().next().is_some() {
+        // The command can also use the rights of the agents that it acts for.
+        let acted_for = policy.layers.acted_for(agent, self.session.as_deref(), &rights);
+        let usable = acted_for.iter().map(|other| policy.rights(other, None));
+        let usable = usable.chain([Ok(rights.clone())]).collect::<Result<Vec<_>, _>>()?;
+        let intercepts = usable.iter().any(Rights::intercepts_any);
+        if confinement != Confinement::Jail
+            && usable.iter().flat_map(Rights::needed_secrets).next().is_some()
+        {
             notice("warning: with no jail, the command can read its secrets where Egret does");
         }
         if !self.dry_run {
@@ -152,10 +159,10 @@ impl Run {
             }
         }
         let ca_files = CaFiles::new(&policy.settings.tls, &paths);
-        let authority = (rights.intercepts_any() && !self.dry_run)
-            .then(|| ca_files.open(&mut WatchedFiles::default()));
+        let authority =
+            (intercepts && !self.dry_run).then(|| ca_files.open(&mut WatchedFiles::default()));
         let authority = authority.transpose()?;
-        let trust = rights.intercepts_any().then(|| TrustConfig {
+        let trust = intercepts.then(|| TrustConfig {
             ca_certificate: authority.as_ref().map(CertificateAuthority::root),
         });
         let leaf_cache =
@@ -194,7 +201,7 @@ impl Run {
             }
             loaded.vault = Arc::new(vault);
         }
-        self.load_secrets(&loaded, &rights, &mut plan).await?;
+        self.load_secrets(&loaded, &usable, &mut plan).await?;
         let secret = TokenSecret::generate()?;
         let token = Token {
             session: self.session.clone(),
@@ -220,11 +227,11 @@ impl Run {
     async fn load_secrets(
         &self,
         loaded: &LoadedPolicy,
-        rights: &Rights,
+        usable: &[Rights],
         plan: &mut Plan,
     ) -> anyhow::Result<()> {
         let vault = &loaded.vault;
-        for secret in rights.needed_secrets() {
+        for secret in usable.iter().flat_map(Rights::needed_secrets) {
             let read = if self.dry_run {
                 vault.check(&secret.name)
             } else {

@@ -4,9 +4,11 @@
 //! The readers in [`sections`] then have only values left to check. [`load`] runs these steps.
 //!
 //! Each module imports only from modules earlier in this order: `syntax`, `schema`, `presets`,
-//! `openclaw`, `model`, `sections`, `floor`, `policy`, `load`, `state_paths`, `effective`, `migrate`.
+//! `openclaw`, `model`, `sections`, `floor`, `policy`, `load`, `state_paths`, `effective`, `exposure`,
+//! `migrate`.
 
 mod effective;
+mod exposure;
 mod floor;
 mod load;
 mod migrate;

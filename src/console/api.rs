@@ -107,7 +107,7 @@ impl Api {
             "suspended": stored.suspended.contains(name),
             "sessions": policy.layers.sessions_of(name).collect::<Vec<_>>(),
             "settings": effective_settings(effective),
-            "exposure": policy.rights(name, session)?.exposure(),
+            "exposure": policy.exposure(name, session)?,
             "limits": effective.limits,
             "spent": budget_usage(&store, name, &effective.limits)?,
             "tokens": tokens.collect::<Vec<_>>(),

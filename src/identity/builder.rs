@@ -208,7 +208,7 @@ impl SnapshotBuilder {
         let Ok(digest) = token.digest.parse() else { return };
         self.remove_token(digest);
         self.expiries.extend(token.expires.map(|expires| (expires, digest)));
-        if token.delegation.is_none() {
+        if !token.is_sub_agent() {
             let profile = Profile::of_token(&token);
             if !self.profile_counts.contains_key(&profile)
                 && let Some(compiled) =
@@ -228,7 +228,7 @@ impl SnapshotBuilder {
         if let Some(expires) = token.expires {
             self.expiries.remove(&(expires, digest));
         }
-        if token.delegation.is_none()
+        if !token.is_sub_agent()
             && let Entry::Occupied(mut count) = self.profile_counts.entry(Profile::of_token(token))
         {
             *count.get_mut() -= 1;

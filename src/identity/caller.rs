@@ -48,9 +48,11 @@ pub(crate) struct Caller {
     pub id: Arc<str>,
     pub agent: Arc<str>,
     pub session: Option<Arc<str>>,
-    /// For a sub-agent, the ids of the credentials above it, the operator's first.
+    /// For a sub-agent, the ids of its agent's credentials above it, the topmost first.
     pub lineage: Vec<Arc<str>>,
-    /// The key of the operator's credential at the top of the lineage, which may be this credential.
+    /// Set if another agent obtained this credential, or the one at the top of its lineage.
+    pub actor: Option<Actor>,
+    /// The key of the operator's credential from which this one descends, which may be this one.
     pub root: CredentialKey,
     /// The name that its parent gave a sub-agent.
     pub name: Option<Arc<str>>,
@@ -66,6 +68,13 @@ pub(crate) struct Caller {
     pub generation: u64,
 }
 
+/// An agent that acts for another, and the credential with which it does so.
+#[derive(Clone, Debug)]
+pub(crate) struct Actor {
+    pub agent: Arc<str>,
+    pub credential: Arc<str>,
+}
+
 /// A grant's compiled rule, and the time at which the grant ends.
 #[derive(Clone, Debug)]
 pub(super) struct ActiveGrant {
@@ -74,6 +83,27 @@ pub(super) struct ActiveGrant {
 }
 
 impl Caller {
+    /// The agents for which this credential may obtain tokens. The right does not chain.
+    pub(crate) fn acts_for(&self) -> &[Arc<str>] {
+        match self.actor {
+            Some(_) => &[],
+            None => {
+                self.policy.layers.acted_for(&self.agent, self.session.as_deref(), &self.rights)
+            }
+        }
+    }
+
+    /// Whether a process with this credential may be shown a certificate from Egret's CA.
+    pub(crate) fn needs_ca(&self) -> bool {
+        let mut others = self.acts_for().iter().flat_map(|agent| self.policy.rights(agent, None));
+        self.rights.intercepts_any() || others.any(|rights| rights.intercepts_any())
+    }
+
+    pub(super) fn descends_from(&self, credential: &Arc<str>) -> bool {
+        self.lineage.contains(credential)
+            || self.actor.as_ref().is_some_and(|actor| actor.credential == *credential)
+    }
+
     /// Whether the credential or one of its grants has expired, so that the caller must be looked
     /// up again before any decision.
     pub(crate) fn is_outdated(&self) -> bool {
@@ -120,6 +150,8 @@ impl Caller {
             parent: self.lineage.last().map(|parent| &**parent),
             lineage: Some(&self.lineage[..]).filter(|lineage| !lineage.is_empty()),
             subagent: self.name.as_deref(),
+            actor: self.actor.as_ref().map(|actor| &*actor.agent),
+            actor_credential: self.actor.as_ref().map(|actor| &*actor.credential),
             labels: self.labels.if_any(),
             sandbox: Some(self.rights.effective.sandbox.value),
             policy: &self.policy.digest,

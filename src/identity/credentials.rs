@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use rpds::HashTrieMapSync;
 
-use super::caller::{Caller, CredentialKey};
+use super::caller::{Actor, Caller, CredentialKey};
 use super::compiled::{CompiledProfile, PolicyCredential, Profile};
 use super::rights::AgentState;
 use crate::config::Policy;
@@ -59,11 +59,15 @@ impl Credentials {
             if descendants.len() > self.tokens.size() {
                 return None;
             }
-            let parent_key = CredentialKey::from_stored(&delegation.parent_key, &token.agent)?;
+            let parent_agent = delegation.actor.as_ref().unwrap_or(&token.agent);
+            let parent_key = CredentialKey::from_stored(&delegation.parent_key, parent_agent)?;
             descendants.push((std::mem::replace(&mut key, parent_key), token, delegation));
         };
         for (key, token, delegation) in descendants.into_iter().rev() {
-            caller = self.cache(self.sub_agent(&caller, key, token, delegation)?);
+            caller = self.cache(match &delegation.actor {
+                Some(actor) => self.acted_for(&caller, key, token, actor)?,
+                None => self.sub_agent(&caller, key, token, delegation)?,
+            });
         }
         Some(caller)
     }
@@ -118,6 +122,7 @@ impl Credentials {
             agent: Arc::clone(agent),
             session: session.clone(),
             lineage: Vec::new(),
+            actor: None,
             name: None,
             labels: Labels::default(),
             expires: None,
@@ -128,6 +133,30 @@ impl Credentials {
             policy: Arc::clone(&self.policy),
             generation: self.generation,
         }
+    }
+
+    /// The token has its own agent's rights, for as long as `parent` may act for that agent.
+    fn acted_for(
+        &self,
+        parent: &Caller,
+        key: CredentialKey,
+        token: &Token,
+        actor: &str,
+    ) -> Option<Caller> {
+        if *parent.agent != *actor || !parent.acts_for().iter().any(|name| **name == *token.agent) {
+            return None;
+        }
+        let mut caller = Caller {
+            actor: Some(Actor {
+                agent: Arc::clone(&parent.agent),
+                credential: Arc::clone(&parent.id),
+            }),
+            root: parent.root.clone(),
+            expires: token.expires.into_iter().chain(parent.expires).min(),
+            ..self.token_caller(key, token)?
+        };
+        caller.rights.suspended |= parent.rights.suspended;
+        Some(caller)
     }
 
     /// A sub-agent is its parent with one more list to match.

@@ -97,10 +97,10 @@ impl Snapshot {
                 self.by_header(peer, header)
             }
             (ListenerAuth::Launched(key), header) => {
-                // The namespace is the identity. A credential can only narrow it, to a sub-agent.
+                // The namespace is the identity. Only a token that it obtained can change that.
                 let owner = self.lookup(peer, key)?;
                 match header.map(|header| self.by_header(peer, header)) {
-                    Some(Ok(caller)) if caller.lineage.contains(&owner.id) => Ok(caller),
+                    Some(Ok(caller)) if caller.descends_from(&owner.id) => Ok(caller),
                     Some(Err(
                         authn_error @ (AuthnError::UnknownToken(_) | AuthnError::Expired(_)),
                     )) => Err(authn_error),

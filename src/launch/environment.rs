@@ -248,6 +248,7 @@ pub(crate) fn proxy_variables(
         "PIP_PROXY",
         "YARN_HTTPS_PROXY",
         "YARN_HTTP_PROXY",
+        "OPENCLAW_PROXY_URL",
         &git_value,
     ];
     let other_variables = [

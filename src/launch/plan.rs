@@ -194,6 +194,16 @@ impl Plan {
                 .filter(|file| !readable_targets.contains(&ResolvedPath::resolve(file).real_path))
                 .cloned(),
         );
+        if let Some(openclaw) = policy.as_ref().map(|policy| &policy.layers.openclaw)
+            && openclaw.has_proxy_url
+            && confinement == Confinement::Jail
+            && openclaw.files.iter().any(|file| !files.secret.contains(file))
+        {
+            notice(
+                "warning: OpenClaw's file sets proxy.proxyUrl, which cannot be reached from a jail: \
+                 move that URL to OPENCLAW_PROXY_URL in OpenClaw's .env file",
+            );
+        }
         Ok(Self {
             command,
             task,

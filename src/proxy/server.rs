@@ -167,6 +167,11 @@ impl Server {
             ..Replica::default()
         };
         let scope = match (role, local_tokens.first()) {
+            (Role::Run, Some(Token { agent, digest, .. }))
+                if policy.layers.agent(agent).is_ok_and(|(_, own)| !own.acts_for.is_empty()) =>
+            {
+                Scope::Actor { root: digest.clone() }
+            }
             (Role::Run, Some(Token { agent, digest, .. })) => {
                 Scope::Agent { agent: agent.clone(), root: Some(digest.clone()) }
             }

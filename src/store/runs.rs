@@ -95,16 +95,17 @@ impl Store {
         )
     }
 
-    /// Also deletes the launch's sub-agents, which cannot outlive it, and launches that are too old.
+    /// Also deletes the tokens that the launch obtained, which cannot outlive it, and launches that are too old.
     pub(crate) fn end_run(&self, RunEnd { token, status, files }: &RunEnd) -> anyhow::Result<()> {
         let (now, files) = (self.now(), serde_json::to_string(files)?);
         self.atomically(|| {
             let sql = "UPDATE runs SET ended = ?2, status = ?3, changed_files = ?4 WHERE id = ?1";
             self.execute(sql, &[&token.id, &now, &i64::from(*status), &files])?;
-            for table in ["tokens", "sub_agent_counts"] {
-                let sql = format!("DELETE FROM {table} WHERE agent = ?1 AND root = ?2");
-                self.execute(&sql, &[&token.agent, &token.digest])?;
-            }
+            // The launch may have acted for other agents.
+            let sql = "DELETE FROM tokens WHERE root = ?1
+                           AND agent IN (SELECT agent FROM sub_agent_counts WHERE root = ?1)";
+            self.execute(sql, &[&token.digest])?;
+            self.execute("DELETE FROM sub_agent_counts WHERE root = ?1", &[&token.digest])?;
             let sql = "DELETE FROM runs WHERE started < ?1 AND instance NOT IN (SELECT instance FROM replicas)";
             self.execute(sql, &[&(now - RETENTION_MS)])
         })

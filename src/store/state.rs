@@ -18,23 +18,32 @@ pub(crate) enum Scope {
         agent: String,
         root: Option<String>,
     },
+    /// Every agent's grants, suspension and approvals, for a launch that acts for other agents. The
+    /// only tokens are those under `root`.
+    Actor {
+        root: String,
+    },
 }
 
 impl Scope {
     pub(crate) fn agent(&self) -> Option<&str> {
         match self {
-            Self::All => None,
+            Self::All | Self::Actor { .. } => None,
             Self::Agent { agent, .. } => Some(agent),
         }
     }
 
-    fn has_token(&self, token: &Token) -> bool {
+    fn root(&self) -> Option<&String> {
         match self {
-            Self::All => true,
-            Self::Agent { root, .. } => {
-                token.delegation.as_ref().is_some_and(|child| Some(&child.root) == root.as_ref())
-            }
+            Self::All => None,
+            Self::Agent { root, .. } => root.as_ref(),
+            Self::Actor { root } => Some(root),
         }
+    }
+
+    fn has_token(&self, token: &Token) -> bool {
+        matches!(self, Self::All)
+            || token.delegation.as_ref().is_some_and(|child| Some(&child.root) == self.root())
     }
 }
 
@@ -94,17 +103,20 @@ impl Store {
         self.transaction(Transaction::Snapshot, || {
             let mut state = StoredState::default();
             match scope {
-                Scope::All => {
+                Scope::All | Scope::Actor { .. } => {
                     state.tokens = self.live_tokens_by_page()?;
+                    state.tokens.retain(|token| scope.has_token(token));
                     (state.grants, state.suspended) = (self.live_grants()?, self.suspended()?);
                 }
                 Scope::Agent { agent, root } => {
                     if let Some(root) = root {
                         state.tokens = self.live_sub_agents(agent, root)?;
-                        state.is_run_stopped = self.is_run_stopped(root)?;
                     }
                     self.read_agents_into(&mut state, [agent])?;
                 }
+            }
+            if let Some(root) = scope.root() {
+                state.is_run_stopped = self.is_run_stopped(root)?;
             }
             state.approval_decisions = self.approval_decisions(scope.agent())?;
             state.listeners = self.listeners()?;
@@ -134,7 +146,7 @@ impl Store {
             ..StoredState::default()
         };
         current.tokens.retain(|token| scope.has_token(token));
-        if let Scope::Agent { root: Some(root), .. } = scope {
+        if let Some(root) = scope.root() {
             current.is_run_stopped =
                 changed.token_digests.contains(root) && self.is_run_stopped(root)?;
         }

@@ -28,7 +28,7 @@ pub(crate) struct Token {
     pub delegation: Option<Delegation>,
 }
 
-/// The additional fields of a sub-agent's token.
+/// The additional fields of a token that an agent obtained, for a sub-agent or for another agent.
 #[derive(Clone, Debug)]
 pub(crate) struct Delegation {
     pub parent: String,
@@ -40,6 +40,9 @@ pub(crate) struct Delegation {
     pub domains: Vec<String>,
     /// The services whose hosts and keys the sub-agent was given.
     pub services: Vec<String>,
+    /// The parent's agent, if the parent acts for the token's agent. Such a token has its own
+    /// agent's rights, and no name, domains or services.
+    pub actor: Option<String>,
 }
 
 #[cfg(test)]
@@ -47,7 +50,15 @@ impl Delegation {
     /// A delegation straight from the credential `root`, with no domains and no services.
     pub(super) fn from_root(root: &str) -> Self {
         let [parent, parent_key, root] = [root; 3].map(str::to_owned);
-        Self { parent, parent_key, root, name: None, domains: vec![], services: vec![] }
+        Self {
+            parent,
+            parent_key,
+            root,
+            name: None,
+            domains: vec![],
+            services: vec![],
+            actor: None,
+        }
     }
 }
 
@@ -69,6 +80,11 @@ impl Token {
             revoked: None,
             delegation: None,
         }
+    }
+
+    /// Whether the token's rights derive from its parent's, and not straight from the policy.
+    pub(crate) fn is_sub_agent(&self) -> bool {
+        self.delegation.as_ref().is_some_and(|delegation| delegation.actor.is_none())
     }
 }
 
@@ -95,8 +111,8 @@ impl Store {
             self.execute(
                 "INSERT INTO tokens (id, digest, agent, session, session_declared, tool, tools,
                                      created, expires, parent, parent_key, root, name, domains,
-                                     services, labels)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)",
+                                     services, labels, actor)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)",
                 &[
                     &token.id,
                     &token.digest,
@@ -114,6 +130,7 @@ impl Store {
                     &domains,
                     &services,
                     &serde_json::to_string(&token.labels)?,
+                    &delegation.and_then(|d| d.actor.as_ref()),
                 ],
             )
         })
@@ -274,6 +291,7 @@ fn read(row: &Row) -> anyhow::Result<Token> {
             name: row.get("name")?,
             domains: row.json("domains")?,
             services: row.json("services")?,
+            actor: row.get("actor")?,
         })
     });
     Ok(Token {

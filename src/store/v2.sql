@@ -78,3 +78,7 @@ CREATE TABLE runs (
     changed_files TEXT NOT NULL DEFAULT '{}'
 ) STRICT;
 CREATE INDEX runs_by_start ON runs (started);
+
+-- The parent's agent, for a token that it obtained under `actsFor`.
+ALTER TABLE tokens ADD actor TEXT;
+CREATE INDEX sub_agent_counts_by_root ON sub_agent_counts (root);

@@ -14,7 +14,7 @@ const ORDERS: [(&str, &str); 4] = [
     ("policy", "model check authorize remedy exposure"),
     (
         "config",
-        "syntax schema presets openclaw model sections floor policy load state_paths effective migrate",
+        "syntax schema presets openclaw model sections floor policy load state_paths effective exposure migrate",
     ),
     (
         "proxy",

@@ -6,6 +6,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod acts_for;
 mod admin;
 mod agent_api;
 mod approvals;

@@ -117,9 +117,33 @@ fn an_include_may_come_from_a_folder_in_openclaw_include_roots() {
 }
 
 #[test]
+fn an_agent_that_runs_commands_beside_the_gateway_is_exposed_to_its_rights() {
+    let dir = new_dir(json!({ "agents": { "gateway": { "actsFor": ["main"] } } }));
+    let plugin = json!({ "enabled": true, "config": { "hostCommands": ["Main"] } });
+    dir.write(
+        "claw/openclaw.json",
+        json!({ "plugins": { "entries": { "egret": plugin } } }).to_string(),
+    );
+    let ways = dir.egret("--json agent exposure main").json()["waysOut"].take();
+    let way = json!({ "class": "open", "kind": "host_commands", "target": "gateway" });
+    assert!(ways.as_array().unwrap().iter().any(|own| has(own, &way)), "{ways}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_launch_of_openclaw_warns_of_a_proxy_url_that_its_jail_cannot_reach() {
+    let readable = json!({ "filesystem": { "readable": ["claw/openclaw.json"] } });
+    let dir = new_dir(json!({ "agents": { "main": { "tools": readable }, "other": {} } }));
+    dir.write("claw/openclaw.json", "{ proxy: { proxyUrl: 'http://127.0.0.1:3128' } }");
+    let warnings = |agent| dir.egret(&format!("run --agent {agent} --dry-run -- /bin/true")).stderr;
+    assert_contains(&warnings("main"), "OPENCLAW_PROXY_URL");
+    assert!(!warnings("other").contains("OPENCLAW_PROXY_URL"));
+}
+
+#[test]
 fn env_prints_the_settings_of_the_gateway_a_sandbox_and_the_browser() {
     let dir = new_dir(json!({
-        "agents": { "b": { "listen": "127.0.0.1:3201" } },
+        "agents": { "b": { "listen": "127.0.0.1:3201" }, "g": { "actsFor": ["a"] } },
         "proxy": { "listen": "127.0.0.1:3128" },
     }));
     let env = |flags: &str| dir.egret(&format!("env --format openclaw --agent {flags}"));
@@ -128,6 +152,10 @@ fn env_prints_the_settings_of_the_gateway_a_sandbox_and_the_browser() {
     let url = gateway["proxy"]["proxyUrl"].as_str().unwrap();
     assert!(url.starts_with("http://a:egret_") && url.ends_with("@[::1]:3128"), "{url}");
 
+    assert_eq!(gateway["tools"], Value::Null);
+    assert_eq!(env("g").json()["tools"], json!({ "web": { "fetch": { "enabled": false } } }));
+
+    env("a --tool exec --host egret").failed(0, "cannot merge into agents.list");
     env("a --tool exec").failed(2, "--host");
     env("a --tool exec --host egret:3128").failed(2, "with no port");
     env("a --tool web").failed(2, "leave --tool out");

@@ -155,6 +155,7 @@ impl RecordFilter {
             let is_wanted = |own: &str| ids.iter().any(|id| id.trim() == own);
             ids.is_empty()
                 || record.get(Field::Credential).is_some_and(is_wanted)
+                || record.get(Field::ActorCredential).is_some_and(is_wanted)
                 || record.parsed::<Vec<String>>(Field::Lineage).iter().any(|own| is_wanted(own))
         };
         matches!(record.event(), "decision" | "suppressed")

@@ -22,6 +22,8 @@ pub(crate) enum Field {
     Credential,
     Parent,
     Lineage,
+    Actor,
+    ActorCredential,
     Subagent,
     Labels,
     Client,

@@ -36,6 +36,8 @@ impl Info {
         let (settings, suspended) =
             (effective_settings(effective), stored.suspended.contains(&agent));
         let sessions: Vec<_> = policy.layers.sessions_of(&agent).collect();
+        let rights = policy.rights(&agent, session.as_deref())?;
+        let acts_for = policy.layers.acted_for(&agent, session.as_deref(), &rights);
         if context.json {
             output::json(&json!({
                 "agent": agent,
@@ -48,6 +50,7 @@ impl Info {
                 "limits": effective.limits,
                 "grants": stored.grants,
                 "sessions": sessions,
+                "actsFor": acts_for,
             }))?;
             return SUCCESS;
         }
@@ -56,6 +59,7 @@ impl Info {
             ("agent", Some(if suspended { format!("{agent} (SUSPENDED)") } else { agent })),
             ("sessions", (session.is_none() && !sessions.is_empty()).then(|| joined(sessions))),
             ("session", session),
+            ("acts for", (!acts_for.is_empty()).then(|| joined(acts_for))),
             ("limits", Some(json!(effective.limits).to_string()).filter(|limits| limits != "{}")),
         ];
         output::columns(

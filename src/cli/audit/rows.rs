@@ -12,13 +12,13 @@ use crate::sys::text::{printable, printable_json};
 const BUFFER: usize = 32 << 10;
 
 #[rustfmt::skip]
-const CSV_FIELDS: [Field; 34] = {
+const CSV_FIELDS: [Field; 35] = {
     use Field::*;
     [
         Ts, Id, Agent, Session, Tool, Credential, Parent, Subagent, Client, Via, Tunnel, Sni,
         Method, Host, Port, Path, Decision, Reason, Rule, Layer, Status, BytesUp, BytesDown, Ms,
         Outcome, Instance, Secret, Service, Operation, Object, TokensIn, TokensCached, TokensOut,
-        Labels,
+        Labels, Actor,
     ]
 };
 

@@ -309,6 +309,7 @@ const AGENT: Schema = OpenObject(&[
         &AnyOf(&[Text("127.0.0.1:3201"), AGENT_LISTEN]),
         "A port that needs no credentials.",
     ),
+    key("actsFor", &List(&Text("analyst")), "The agents for which this one may obtain tokens."),
     V1_TOOLS,
 ]);
 

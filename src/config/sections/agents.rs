@@ -1,6 +1,6 @@
 //! `agents` and `sessions`: merges the global, OpenClaw, agent and session layers of a policy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -33,6 +33,8 @@ pub(crate) struct Agent {
     pub effective: Arc<EffectivePolicy>,
     pub credentials: Vec<Credential>,
     pub port: Option<AgentPort>,
+    /// The names in `actsFor` that are agents.
+    pub acts_for: Vec<Arc<str>>,
     layer: LayerConfig,
 }
 
@@ -75,10 +77,15 @@ impl Layers {
                     format!("this listener cannot reach any host: add \"{tool}\" to tools.allowed"),
                 );
             }
-            layers.agents.insert(name.into(), Agent { effective, credentials, port, layer });
+            let agent = Agent { effective, credentials, port, acts_for: Vec::new(), layer };
+            layers.agents.insert(name.into(), agent);
         }
         if let Some(node) = root.get("openclaw") {
             layers.add_openclaw_agents(node);
+        }
+        for (name, node) in root.get("agents").into_iter().flat_map(Node::entries) {
+            let acts_for = read_acts_for(node, &layers);
+            layers.agents.entry(name.into()).and_modify(|agent| agent.acts_for = acts_for);
         }
         for (name, node) in root.get("sessions").into_iter().flat_map(Node::entries) {
             let layer = read_layer(node, &layers.definitions);
@@ -116,8 +123,9 @@ impl Layers {
             if let Some((severity, message)) = check_effective_policy(&effective) {
                 node.report_key(severity, format!("agent {name:?}: {message}"));
             }
-            let (credentials, port, layer) = Default::default();
-            self.agents.insert(name.as_str().into(), Agent { effective, credentials, port, layer });
+            let (credentials, port, acts_for, layer) = Default::default();
+            let agent = Agent { effective, credentials, port, acts_for, layer };
+            self.agents.insert(name.as_str().into(), agent);
         }
     }
 
@@ -132,6 +140,18 @@ impl Layers {
     pub(crate) fn agent(&self, name: &str) -> Result<(&Arc<str>, &Agent), LookupError> {
         let names = self.agents.keys().map(|name| &**name);
         self.agents.get_key_value(name).ok_or_else(|| LookupError(unknown("agent", name, names)))
+    }
+
+    /// The agents that a credential of `agent` may act for. A credential that a session, a tool,
+    /// its own `tools` or a sub-agent's list narrows has none, or it could escape through them.
+    pub(crate) fn acted_for(
+        &self,
+        agent: &str,
+        session: Option<&str>,
+        rights: &Rights,
+    ) -> &[Arc<str>] {
+        let is_narrowed = session.is_some() || rights.tool.is_some() || rights.is_narrowed();
+        self.agents.get(agent).filter(|_| !is_narrowed).map_or(&[], |agent| &agent.acts_for)
     }
 
     pub(crate) fn sessions_of(&self, agent: &str) -> impl Iterator<Item = &str> + Clone {
@@ -208,6 +228,18 @@ impl Layers {
         LoadError::check(document.diagnostics().into_iter().map(renamed).collect())?;
         Ok(effective)
     }
+}
+
+/// An unknown name is only a warning. If it were an error, removing an agent from OpenClaw's file
+/// would leave the last valid policy, and so that agent, in force.
+fn read_acts_for(agent: Node<'_>, layers: &Layers) -> Vec<Arc<str>> {
+    let find = |node: Node<'_>| {
+        let found = layers.agent(node.text()?);
+        let found = found.inspect_err(|error| node.report(Severity::Warning, error));
+        Some(Arc::clone(found.ok()?.0))
+    };
+    let names = agent.get("actsFor").into_iter().flat_map(Node::items).filter_map(find);
+    names.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn check_entry(name: &str, node: Node<'_>, effective: &Arc<EffectivePolicy>) {

@@ -47,6 +47,7 @@ fn token(number: usize) -> Token {
 
 fn sub_agent(number: usize, parent: usize) -> Token {
     let delegation = Some(Delegation {
+        actor: None,
         services: Vec::new(),
         parent: parent.to_string(),
         parent_key: digest(parent).to_string(),

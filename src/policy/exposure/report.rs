@@ -43,12 +43,31 @@ impl Rights {
                 .map(|own| Open.way("published_port", own, "remove it from run.publish"));
             ways_out.extend(sockets.chain(devices).chain(ports));
         }
-        ways_out.sort();
-        ways_out.dedup();
-        let mut notes: Vec<_> =
-            self.services().flat_map(|service| services::notes(service)).collect();
-        notes.sort_unstable();
-        notes.dedup();
-        Exposure { ways_out, notes }
+        let notes = self.services().flat_map(|service| services::notes(service)).collect();
+        Exposure { ways_out, notes }.sorted()
+    }
+}
+
+impl Exposure {
+    /// Adds the ways of `agent`, for which this credential may act.
+    pub(crate) fn add_through(&mut self, agent: &str, other: Self) {
+        self.notes.extend(other.notes);
+        // These exist only in a jail that was launched as that agent.
+        let is_shared = |way: &WayOut| ["socket", "device", "published_port"].contains(&way.kind);
+        self.ways_out.extend(other.ways_out.into_iter().filter(|way| !is_shared(way)).map(|way| {
+            WayOut {
+                through: Some(agent.to_owned()),
+                fix: format!("remove {agent:?} from actsFor, or for that agent: {}", way.fix),
+                ..way
+            }
+        }));
+    }
+
+    pub(crate) fn sorted(mut self) -> Self {
+        self.ways_out.sort();
+        self.ways_out.dedup();
+        self.notes.sort_unstable();
+        self.notes.dedup();
+        self
     }
 }

@@ -7,6 +7,9 @@ pub(crate) struct WayOut {
     pub class: Class,
     pub kind: &'static str,
     pub target: String,
+    /// The agent whose way this is, if that is one in `actsFor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub through: Option<String>,
     /// The setting that would close the way.
     pub fix: String,
 }
@@ -22,12 +25,18 @@ pub(crate) enum Class {
 }
 
 impl Class {
-    pub(super) fn way(
+    pub(crate) fn way(
         self,
         kind: &'static str,
         target: impl ToString,
         fix: impl ToString,
     ) -> WayOut {
-        WayOut { class: self, kind, target: target.to_string(), fix: fix.to_string() }
+        WayOut {
+            class: self,
+            kind,
+            target: target.to_string(),
+            through: None,
+            fix: fix.to_string(),
+        }
     }
 }

@@ -71,7 +71,7 @@ impl AgentApi {
         match head.uri.path() {
             "/policy" => ok(policy::to_json(&caller)),
             "/denials" => ok(self.recorder.recent_denials.to_json(&caller)),
-            "/ca" if !caller.rights.intercepts_any() => {
+            "/ca" if !caller.needs_ca() => {
                 Err(ApiError(StatusCode::NOT_FOUND, "none of your TLS is intercepted".into()))
             }
             "/ca" => match self.leaf_cache.ca_certificate_pem().await {

@@ -1,4 +1,5 @@
-//! `POST /sessions`: a token for a sub-agent, whose rights can only be narrower than its parent's.
+//! `POST /sessions`: a token for a sub-agent, whose rights can only be narrower than its parent's,
+//! or for an agent that the caller's `actsFor` names.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -10,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::error::ApiError;
 use crate::audit::{Change, Event};
-use crate::config::{Presets, ProxyUrl, check_label, parse_duration};
+use crate::config::{Presets, ProxyUrl, check_label, parse_duration, parse_tool};
 use crate::control::{ControlPlane, Role};
 use crate::flow_control::IncomingBody;
-use crate::identity::{Caller, ListenerAuth, TokenSecret};
+use crate::identity::{Caller, CredentialKey, ListenerAuth, TokenSecret};
 use crate::limits::Direction;
 use crate::policy::{Host, Target};
 use crate::proxy::conn::ConnectionInfo;
@@ -28,10 +29,14 @@ const MAX_BODY: usize = 64 << 10;
 /// A sub-agent's first request compiles its list, in each process and after each reload.
 const MAX_RULES: usize = 256;
 
+const EXAMPLE: &str = r#"{"allowedDomains": ["example.org"], "ttl": "10m", "name": "optional"}"#;
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct SessionRequest {
-    allowed_domains: Vec<String>,
+    allowed_domains: Option<Vec<String>>,
+    agent: Option<String>,
+    tool: Option<String>,
     ttl: String,
     name: Option<String>,
     #[serde(default)]
@@ -58,7 +63,9 @@ impl Sessions {
         let parent = exchange.caller();
         let proxy_limits = &parent.policy.settings.proxy_limits;
         let (max_depth, max_live) = (proxy_limits.sub_agent_depth, proxy_limits.sub_agents);
-        if parent.lineage.len() as u64 >= max_depth {
+        if let Some(agent) = &request.agent {
+            check_acts_for(&parent, agent)?;
+        } else if parent.lineage.len() as u64 >= max_depth {
             let error =
                 format!("sub-agents may nest only {max_depth} deep (proxy.limits.subAgentDepth)");
             return Err(ApiError(StatusCode::FORBIDDEN, error));
@@ -79,6 +86,12 @@ impl Sessions {
                 "{max_live} sub-agents are live already (proxy.limits.subAgents): wait for one to expire"
             );
             return Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error));
+        }
+        if !token.is_sub_agent()
+            && !self.control.snapshot().contains(&CredentialKey::Secret(secret.digest()))
+        {
+            let error = "this launch follows only its own agent: start `egret run` again, so that actsFor takes effect";
+            return Err(ApiError(StatusCode::FORBIDDEN, error.into()));
         }
         // If the record fails, nobody ever learns the token's secret.
         let event = Event::Token(Change { by: &parent.id, ..Change::of_token("delegate", &token) });
@@ -126,9 +139,21 @@ async fn read_request(meter: &Meter, body: IncomingBody) -> Result<SessionReques
     }
     let _ = meter.add(Direction::Up, body.len());
     serde_json::from_slice(&body).map_err(|error| {
-        let example = r#"{"allowedDomains": ["example.org"], "ttl": "10m", "name": "optional"}"#;
-        ApiError(StatusCode::BAD_REQUEST, format!("{error}: send JSON like {example}"))
+        ApiError(StatusCode::BAD_REQUEST, format!("{error}: send JSON like {EXAMPLE}"))
     })
+}
+
+fn check_acts_for(caller: &Caller, agent: &str) -> Result<(), ApiError> {
+    if caller.acts_for().iter().any(|name| **name == *agent) {
+        return Ok(());
+    }
+    let error = format!(
+        "this credential may not act for agent {:?}. The operator could add that agent to \
+         agents.{}.actsFor, which holds for a credential with no session, tool, tools or parent",
+        truncate_str(agent, 100),
+        caller.agent
+    );
+    Err(ApiError(StatusCode::FORBIDDEN, error))
 }
 
 fn new_token(
@@ -136,8 +161,50 @@ fn new_token(
     parent: &Caller,
     secret: &TokenSecret,
 ) -> Result<Token, String> {
-    let SessionRequest { allowed_domains: domains, ttl, name, mut services, labels } = request;
+    let SessionRequest { allowed_domains, agent, tool, ttl, name, services, labels } = request;
     let ttl = parse_duration(&ttl).map_err(|error| format!("ttl: {error}"))?;
+    let token = Token {
+        labels: parent.labels.with(labels.iter()).map_err(|error| format!("labels: {error}"))?,
+        expires: parent.expires.into_iter().chain([clock::after(ttl)]).min(),
+        ..Token::new("tok", secret.digest(), &parent.agent)
+    };
+    let delegation = Delegation {
+        parent: parent.id.to_string(),
+        parent_key: parent.key.to_stored(),
+        root: parent.root.to_stored(),
+        name,
+        domains: Vec::new(),
+        services,
+        actor: None,
+    };
+    match (agent, allowed_domains) {
+        (Some(agent), None) if delegation.name.is_none() && delegation.services.is_empty() => {
+            let tool = tool.as_deref().map(parse_tool).transpose();
+            let tool = tool.map_err(|error| format!("tool: {error}"))?;
+            Ok(Token {
+                agent,
+                tool: tool.map(|tool| tool.to_string()),
+                delegation: Some(Delegation {
+                    actor: Some(parent.agent.to_string()),
+                    ..delegation
+                }),
+                ..token
+            })
+        }
+        (Some(_), _) => Err("agent: it cannot go with allowedDomains, name or services".into()),
+        (None, _) if tool.is_some() => Err("tool: a sub-agent keeps its parent's tool".into()),
+        (None, None) => Err(format!("missing field `allowedDomains`: send JSON like {EXAMPLE}")),
+        (None, Some(domains)) => Ok(Token {
+            session: parent.session.as_deref().map(str::to_owned),
+            tool: parent.rights.tool.map(|tool| tool.to_string()),
+            delegation: Some(check_sub_agent(Delegation { domains, ..delegation }, parent)?),
+            ..token
+        }),
+    }
+}
+
+fn check_sub_agent(mut delegation: Delegation, parent: &Caller) -> Result<Delegation, String> {
+    let Delegation { name, domains, services, .. } = &mut delegation;
     name.as_deref().map(check_label).transpose().map_err(|error| format!("name: {error}"))?;
     if domains.len() > MAX_RULES {
         return Err(format!("allowedDomains: there are more than {MAX_RULES} rules"));
@@ -150,7 +217,7 @@ fn new_token(
     {
         return Err(format!("allowedDomains: you have no preset {:?}", truncate_str(name, 100)));
     }
-    definitions.read_delegated(&domains).map_err(|error| format!("allowedDomains: {error}"))?;
+    definitions.read_delegated(domains).map_err(|error| format!("allowedDomains: {error}"))?;
     let rights = &parent.rights;
     let is_own =
         |name: &&String| rights.services().any(|own| *own.name == **name && rights.has_key_of(own));
@@ -159,21 +226,7 @@ fn new_token(
     }
     services.sort();
     services.dedup();
-    Ok(Token {
-        session: parent.session.as_deref().map(str::to_owned),
-        tool: parent.rights.tool.map(|tool| tool.to_string()),
-        labels: parent.labels.with(labels.iter()).map_err(|error| format!("labels: {error}"))?,
-        expires: parent.expires.into_iter().chain([clock::after(ttl)]).min(),
-        delegation: Some(Delegation {
-            parent: parent.id.to_string(),
-            parent_key: parent.key.to_stored(),
-            root: parent.root.to_stored(),
-            name,
-            domains,
-            services,
-        }),
-        ..Token::new("tok", secret.digest(), &parent.agent)
-    })
+    Ok(delegation)
 }
 
 /// An agent may cite a built-in preset, or an operator's preset that its own lists cite.

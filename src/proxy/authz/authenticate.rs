@@ -36,7 +36,7 @@ pub(super) async fn authenticate(
     }
 }
 
-/// A jail ignores every valid credential but those of its own sub-agents. Its snapshot holds no
+/// A jail ignores every valid credential but those that it obtained itself. Its snapshot holds no
 /// other token, so only the store can tell that such a token is valid.
 fn launch_that_ignores(control: &ControlPlane, peer: &Peer, token: &Token) -> Option<Arc<Caller>> {
     let ListenerAuth::Launched(key) = &peer.auth else { return None };
