@@ -147,3 +147,45 @@ fn env_files_are_hidden_but_not_examples_or_a_folder_of_that_name() {
     let expected = r#"hidden: ["**/.env.local", "**/.env.*.local", ".env.production", "api/.env"]"#;
     assert_contains(&dir.read(POLICY), expected);
 }
+
+#[test]
+fn openclaws_agents_get_entries_that_reach_only_their_models() {
+    const CONFIG: &str = "home/.openclaw/openclaw.json";
+    let dir = TestDir::empty();
+    egret(&dir, "", "init --for openclaw").failed(2, "run `openclaw onboard`");
+    let config = json!({
+        "gateway": { "port": 19000 },
+        "models": { "providers": { "own": { "baseUrl": format!("https://user:{SECRET}@llm.test:8443/v1") } } },
+        "agents": {
+            "defaults": { "model": { "primary": "anthropic/a", "fallbacks": ["google/b", "rare/c"] } },
+            "entries": { "Analyst": { "tools": { "allow": ["web_fetch"] }, "workspace": "~/notes" }, "coder": { "workspace": "~" } },
+        },
+    });
+    dir.write(CONFIG, config.to_string());
+    let warnings = egret(&dir, "", "init --for openclaw").succeeded().stderr;
+    for words in ["the provider rare", "agent coder holds your home", "plugin is not set up"] {
+        assert_contains(&warnings, words);
+    }
+    let policy = dir.read(POLICY);
+    assert!(
+        policy.contains("publish: [19000]")
+            && policy.contains("home/notes")
+            && !policy.contains(SECRET)
+    );
+    assert_eq!(dir.json("config validate")["warnings"], json!([]));
+    assert_eq!(dir.json("agent info analyst")["tools"], json!(["web", "filesystem"]));
+    for agent in ["analyst", "coder", "openclaw"] {
+        let hosts =
+            ["api.anthropic.com", "generativelanguage.googleapis.com", "llm.test:8443", "ok.test"];
+        let codes = hosts.map(|host| dir.egret(&format!("check --agent {agent} {host}")).code);
+        assert_eq!(codes, [0, 0, 0, 1], "{agent}");
+    }
+
+    assert_contains(&egret(&dir, "", "init --for openclaw").stdout, "needs no change");
+    dir.write(
+        CONFIG,
+        merged(config, json!({ "agents": { "entries": { "new": {} } } })).to_string(),
+    );
+    egret(&dir, "", "init --for openclaw").succeeded();
+    assert_eq!(dir.json("agent info openclaw")["actsFor"], json!(["analyst", "coder", "new"]));
+}

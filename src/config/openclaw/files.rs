@@ -118,7 +118,10 @@ impl Reader<'_> {
                 }
             }
             Value::BooleanLit(flag) => Ok(item(Content::Flag(flag.value))),
-            Value::NumberLit(_) | Value::NullKeyword(_) => Ok(item(Content::Other)),
+            Value::NumberLit(number) => {
+                Ok(item(number.value.parse().map_or(Content::Other, Content::Port)))
+            }
+            Value::NullKeyword(_) => Ok(item(Content::Other)),
         }
     }
 

@@ -3,7 +3,9 @@
 //! [`files`] merges that file and its includes into one [`tree`], and [`tools`] applies OpenClaw's
 //! precedence rules. The files contain API keys, so error messages never quote a value.
 
+mod agents;
 mod files;
+mod installation;
 mod plugins;
 mod tools;
 mod tree;
@@ -18,11 +20,11 @@ use crate::config::syntax::diagnostic::Diagnostic;
 use crate::config::syntax::label::check_label;
 use crate::policy::Tool;
 use crate::sys::files::WatchedFiles;
+pub(crate) use agents::AgentListKey;
+use agents::{DEFAULT_AGENT, agent_list};
+pub(crate) use installation::OpenClawInstallation;
 use plugins::Plugins;
-use tree::{Item, Variables};
-
-/// The id of the only agent when the file lists none.
-const DEFAULT_AGENT: &str = "main";
+use tree::Variables;
 
 /// OpenClaw's agents. Empty if the policy does not set `openclaw`.
 #[derive(Debug, Default)]
@@ -36,15 +38,6 @@ pub(crate) struct OpenClaw {
     /// Whether the file sets `proxy.proxyUrl`, which wins over OpenClaw's environment.
     pub has_proxy_url: bool,
     pub warnings: Vec<Diagnostic>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum AgentListKey {
-    /// `agents.entries.<id>`
-    #[default]
-    Entries,
-    /// `agents.list[]`
-    List,
 }
 
 impl OpenClaw {
@@ -63,7 +56,6 @@ impl OpenClaw {
         let plugins = Plugins::read(&root, &entries, env)?;
         let mut agents = BTreeMap::new();
         for (id, entry) in agent_list {
-            let id = id.trim().to_lowercase();
             if check_label(&id).is_err() {
                 return Err(
                     entry.error("an id is 1 to 256 bytes, with no ':' or control character")
@@ -97,25 +89,6 @@ impl OpenClaw {
             out.push('\n');
         }
     }
-}
-
-type AgentList<'a> = Vec<(String, &'a Item)>;
-
-/// As in OpenClaw, `agents.list` is ignored if `agents.entries` is present.
-fn agent_list<'a>(
-    root: &'a Item,
-    env: Variables<'_>,
-) -> Result<(AgentListKey, AgentList<'a>), Diagnostic> {
-    if let Some(entries) = root.at("agents.entries")? {
-        let entries = entries.fields()?.iter().map(|(id, entry)| (id.clone(), entry));
-        return Ok((AgentListKey::Entries, entries.collect()));
-    }
-    let Some(list) = root.at("agents.list")? else { return Ok(Default::default()) };
-    let named = |entry: &'a Item| {
-        let id = entry.at("id")?.ok_or_else(|| entry.error("this agent has no id"))?;
-        Ok((id.text(env)?, entry))
-    };
-    Ok((AgentListKey::List, list.items()?.iter().map(named).collect::<Result<_, _>>()?))
 }
 
 #[cfg(test)]

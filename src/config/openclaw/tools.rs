@@ -30,7 +30,7 @@ const fn tool(
 
 const WEB_FETCH: OpenClawTool = tool("web_fetch", &["group:web", "group:openclaw"], Tool::Web);
 const WEB_SEARCH: OpenClawTool = OpenClawTool { name: "web_search", ..WEB_FETCH };
-const BROWSER: OpenClawTool = tool("browser", &["group:ui"], Tool::Browser);
+const BROWSER: OpenClawTool = tool("browser", &["group:ui", "group:openclaw"], Tool::Browser);
 const EXEC: OpenClawTool = tool("exec", &["group:runtime"], Tool::Exec);
 
 /// `filesystem` is the right to write, so `read` and `ls` do not enable it.
@@ -48,8 +48,14 @@ pub(super) fn agent_tools(
     let settings = Settings { root, agent, env };
     let mut filters = vec![settings.profile()?, settings.lists_of(root)?];
     filters.extend(agent.map(|agent| settings.lists_of(agent)).transpose()?);
-    filters.extend(settings.is_sandboxed()?.then(|| settings.sandbox()).transpose()?);
+    let sandbox = settings.is_sandboxed()?.then(|| settings.sandbox()).transpose()?;
     let mut tools = settings.enabled_tools(plugins)?;
+    if sandbox.as_ref().is_none_or(|filter| filter.allow.is_none())
+        && !settings.has_only_also_allow()?
+    {
+        tools.retain(|tool| tool.is_created_for(&filters));
+    }
+    filters.extend(sandbox);
     tools.retain(|tool| filters.iter().all(|filter| filter.passes(tool)));
     let mut tools: Vec<_> = tools.iter().map(|tool| tool.egret_tool).collect();
     tools.dedup();
@@ -84,6 +90,18 @@ impl Settings<'_> {
         Ok(switched.into_iter().flatten().chain(for_files).collect())
     }
 
+    /// An `alsoAllow` with no `allow` beside it makes OpenClaw create every plugin's tools. So, in
+    /// effect, does a sandbox's `allow`, whose groups are expanded first.
+    fn has_only_also_allow(&self) -> Result<bool, Diagnostic> {
+        for owner in self.agent.into_iter().chain([self.root]) {
+            let extra = self.names(owner.at("tools.alsoAllow")?)?.unwrap_or_default();
+            if !extra.is_empty() && owner.at("tools.allow")?.is_none() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// `mode` is the newer name of `security`. Either one of the agent's replaces both global ones.
     fn denies_commands(&self) -> Result<bool, Diagnostic> {
         for owner in self.agent.into_iter().chain([self.root]) {
@@ -102,7 +120,7 @@ impl Settings<'_> {
         };
         let base: &[&str] = match &*profile.text(self.env)? {
             "full" => &["*"],
-            "coding" => &["group:web", "group:runtime", "group:fs"],
+            "coding" => &["web_fetch", "web_search", "exec", "group:fs"],
             "messaging" | "minimal" => &[],
             _ => return Err(profile.error("expected full, coding, messaging or minimal")),
         };
@@ -180,6 +198,15 @@ impl Filter {
 }
 
 impl OpenClawTool {
+    /// If there are allow lists, OpenClaw creates a plugin's tool only if one of them names the tool
+    /// or the plugin. A group such as `group:web` does not count.
+    fn is_created_for(&self, filters: &[Filter]) -> bool {
+        let mut lists = filters.iter().filter_map(|filter| filter.allow.as_ref()).peekable();
+        self.plugin.is_none()
+            || lists.peek().is_none()
+            || lists.any(|names| Self { groups: &[], ..*self }.matches_any(names))
+    }
+
     fn matches_any(&self, names: &[String]) -> bool {
         // OpenClaw has no single-character wildcard. NUL disables that wildcard here, because no
         // name contains a NUL.

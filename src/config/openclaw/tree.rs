@@ -26,7 +26,9 @@ pub(super) enum Content {
     List(Vec<Item>),
     Text(String),
     Flag(bool),
-    /// A number or null. Egret reads no setting of these types.
+    /// A number that could be a port. Egret reads no other numbers.
+    Port(u16),
+    /// Any other number, or null.
     Other,
     /// An included file that is not JSON5. It is an error only if Egret uses a value from it.
     Unreadable(Box<Diagnostic>),
@@ -84,6 +86,13 @@ impl Item {
         match self.content {
             Content::Flag(flag) => Ok(flag),
             _ => Err(self.error("expected true or false")),
+        }
+    }
+
+    pub(super) fn port(&self) -> Result<u16, Diagnostic> {
+        match self.content {
+            Content::Port(port) => Ok(port),
+            _ => Err(self.error("expected a port")),
         }
     }
 

@@ -85,7 +85,22 @@ pub(crate) const RECIPES: &[Recipe] = &[
         branches: &["agent/*", "aider/*"],
         home: &[GIT_CONFIG],
     },
+    Recipe {
+        name: OPENCLAW,
+        program: "openclaw",
+        agent: include_str!("openclaw/gateway.json5"),
+        services: &[],
+        providers: &[],
+        branches: &[],
+        home: &[],
+    },
 ];
+
+/// This recipe's agent is the gateway. `setup/openclaw.rs` sets its fields, and adds OpenClaw's agents.
+pub(super) const OPENCLAW: &str = "openclaw";
+pub(super) const OPENCLAW_AGENT: &str = include_str!("openclaw/agent.json5");
+pub(super) const OPENCLAW_FILES: &str = include_str!("openclaw/files.json5");
+pub(super) const OPENCLAW_VARIABLES: &str = include_str!("openclaw/variables.json5");
 
 pub(super) const NEW_POLICY: &str = include_str!("new_policy.json5");
 pub(super) const WORKSPACE: &str = include_str!("workspace.json5");

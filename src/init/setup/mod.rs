@@ -1,6 +1,7 @@
 //! Fills in a recipe for this user and this repository, and adds the result to a policy.
 
 mod git_service;
+mod openclaw;
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +11,7 @@ use anyhow::{Context, ensure};
 use crate::init::env_files::EnvFiles;
 use crate::init::host_tools::{HostTools, variable};
 use crate::init::policy_text::{PolicyText, key};
-use crate::init::recipes::{NEW_POLICY, Recipe, WORKSPACE};
+use crate::init::recipes::{NEW_POLICY, OPENCLAW, Recipe, WORKSPACE};
 use crate::init::template::{Fields, list, quoted};
 use crate::launch::workspace_folders;
 use crate::sys::files::create_private_folder;
@@ -58,6 +59,9 @@ impl Setup {
         setup.fields.set("workspace", setup.fields.fill(WORKSPACE));
         setup.fields.set("branches", recipe.branches.join(" or "));
         setup.choose_provider();
+        if recipe.name == OPENCLAW {
+            setup.add_openclaw_agents()?;
+        }
         setup.add_agent()?;
         if let Some(root) = workspace.first() {
             setup.hide(&env_files)?;
