@@ -25,7 +25,7 @@ pub use interception::{InterceptingProxy, SECRET, push_body, service_policy};
 pub use log_builder::{LogBuilder, append_chained_record};
 pub use mock::{Received, Reply};
 pub use origin::Origin;
-pub use process::run_to_completion;
+pub use process::{run_to_completion, run_within};
 pub use proxy::{Proxy, Token, resident_kib};
 pub use raw_conn::{Message, RawConn};
 pub use serde_json::{Value, json};

@@ -9,14 +9,19 @@ use super::CommandOutput;
 /// The timeout is long because a browser's first start on a busy machine is slow.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Runs `command` until it exits. After the timeout, kills the process and fails the test.
 #[track_caller]
 pub fn run_to_completion(command: &mut Command) -> CommandOutput {
+    run_within(TIMEOUT, command)
+}
+
+/// Runs `command` until it exits. After `timeout`, kills the process and fails the test.
+#[track_caller]
+pub fn run_within(timeout: Duration, command: &mut Command) -> CommandOutput {
     let files = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
     let [stdout, stderr] =
         files.each_ref().map(|file| File::options().append(true).open(file).unwrap());
     let mut child = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap();
-    let deadline = Instant::now() + TIMEOUT;
+    let deadline = Instant::now() + timeout;
     while child.try_wait().unwrap().is_none() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(10));
     }

@@ -47,6 +47,8 @@ mod jailed_runs;
 mod json_readers;
 mod many_launches;
 mod masked_downloads;
+#[cfg(target_os = "linux")]
+mod namespaces;
 mod postgres;
 mod proxy_variables;
 mod run_scope;

@@ -1,28 +1,17 @@
 //! Tests that a running proxy follows the system's DNS configuration. The test runs itself again in
 //! namespaces where `/etc` is an empty folder and loopback is the only network.
 
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
 use crate::harness::*;
-use crate::testbed::locate;
-
-const INSIDE: &str = "EGRET_TEST_IN_NAMESPACES";
+use crate::namespaces::in_namespaces;
 
 #[test]
 fn resolv_conf_and_the_hosts_file_are_followed() {
-    if env::var_os(INSIDE).is_some() {
-        return change_dns_under_a_running_proxy();
-    }
-    let mut command = Command::new(locate("bwrap"));
-    command
-        .args(["--unshare-user", "--uid", "0", "--unshare-net", "--die-with-parent"])
-        .args(["--cap-add", "CAP_NET_BIND_SERVICE", "--dev-bind", "/", "/", "--tmpfs", "/etc"])
-        .arg(env::current_exe().unwrap())
-        .args(["--exact", "system_dns::resolv_conf_and_the_hosts_file_are_followed"])
-        .env_clear()
-        .env(INSIDE, "1");
-    assert_contains(&run_to_completion(&mut command).succeeded().stdout, "1 passed");
+    in_namespaces(
+        |bwrap| _ = bwrap.args(["--cap-add", "CAP_NET_BIND_SERVICE", "--tmpfs", "/etc"]),
+        change_dns_under_a_running_proxy,
+    );
 }
 
 fn change_dns_under_a_running_proxy() {
