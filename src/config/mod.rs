@@ -4,9 +4,11 @@
 //! The readers in [`sections`] then have only values left to check. [`load`] runs these steps.
 //!
 //! Each module imports only from modules earlier in this order: `syntax`, `schema`, `presets`,
-//! `openclaw`, `model`, `sections`, `floor`, `policy`, `load`, `state_paths`, `effective`, `migrate`.
+//! `openclaw`, `model`, `sections`, `floor`, `policy`, `load`, `state_paths`, `effective`, `exposure`,
+//! `migrate`.
 
 mod effective;
+mod exposure;
 mod floor;
 mod load;
 mod migrate;
@@ -25,7 +27,7 @@ pub(crate) use load::PolicyPaths;
 pub(crate) use migrate::migrate_v1;
 pub(crate) use model::credential_source::CredentialSource;
 pub(crate) use model::secret::{SecretConfig, ValueSource};
-pub(crate) use openclaw::AgentListKey;
+pub(crate) use openclaw::{AgentListKey, OpenClawInstallation};
 pub use policy::Policy;
 pub(crate) use presets::{Preset, Presets};
 pub(crate) use schema::json_schema::json_schema;

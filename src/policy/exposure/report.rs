@@ -49,13 +49,32 @@ impl Rights {
         if self.loads_linked_assets() {
             ways_out.push(Narrow.way("linked_assets", "*", "set browser.linkedAssets to false"));
         }
-        ways_out.sort();
-        ways_out.dedup();
-        let mut notes: Vec<_> =
-            self.services().flat_map(|service| services::notes(service)).collect();
-        notes.extend(self.loads_linked_assets().then_some(LINKED_ASSETS));
-        notes.sort_unstable();
-        notes.dedup();
-        Exposure { ways_out, notes }
+        let notes = self.services().flat_map(|service| services::notes(service));
+        let notes = notes.chain(self.loads_linked_assets().then_some(LINKED_ASSETS)).collect();
+        Exposure { ways_out, notes }.sorted()
+    }
+}
+
+impl Exposure {
+    /// Adds the ways of `agent`, for which this credential may act.
+    pub(crate) fn add_through(&mut self, agent: &str, other: Self) {
+        self.notes.extend(other.notes);
+        // These exist only in a jail that was launched as that agent.
+        let is_shared = |way: &WayOut| ["socket", "device", "published_port"].contains(&way.kind);
+        self.ways_out.extend(other.ways_out.into_iter().filter(|way| !is_shared(way)).map(|way| {
+            WayOut {
+                through: Some(agent.to_owned()),
+                fix: format!("remove {agent:?} from actsFor, or for that agent: {}", way.fix),
+                ..way
+            }
+        }));
+    }
+
+    pub(crate) fn sorted(mut self) -> Self {
+        self.ways_out.sort();
+        self.ways_out.dedup();
+        self.notes.sort_unstable();
+        self.notes.dedup();
+        self
     }
 }
