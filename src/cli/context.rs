@@ -61,7 +61,7 @@ impl Context {
     pub(super) fn check_one_policy_defines(
         &self,
         agent: &str,
-        found: &Policy,
+        found: Option<&Policy>,
     ) -> anyhow::Result<()> {
         let is_ambiguous = self.policy_paths().was_found;
         let Some(own) = user_policy_file().filter(|own| is_ambiguous && own.exists()) else {
@@ -75,7 +75,7 @@ impl Context {
         ensure!(
             !policy.layers.agents.contains_key(agent),
             "{} {agent:?}: {choose}",
-            if found.layers.agents.contains_key(agent) {
+            if found.is_some_and(|found| found.layers.agents.contains_key(agent)) {
                 "two policies define"
             } else {
                 "only your own policy defines"
@@ -96,6 +96,13 @@ impl Context {
 
     pub(super) fn policy(&self) -> Result<Policy, LoadError> {
         self.policy_paths().load(&mut WatchedFiles::default())
+    }
+
+    /// The policy, unless it could be standing in for the one that has the user's `agent`.
+    pub(super) fn policy_for(&self, agent: &str) -> anyhow::Result<Policy> {
+        let policy = self.policy()?;
+        self.check_one_policy_defines(agent, Some(&policy))?;
+        Ok(policy)
     }
 
     pub(super) fn paths(&self, policy: Option<&Policy>) -> StatePaths {

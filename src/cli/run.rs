@@ -123,7 +123,7 @@ impl Run {
             Arc::clone(&loaded.policy),
             self.agent.as_deref().context("give either --agent or --proxy")?,
         );
-        context.check_one_policy_defines(agent, &policy)?;
+        context.check_one_policy_defines(agent, Some(&policy))?;
         let state = context.state(&policy);
         let rights = Rights {
             tool: self.tool,
@@ -274,7 +274,7 @@ impl Run {
             "the credential in --proxy belongs to agent {agent:?}"
         );
         if let Some(policy) = &policy {
-            context.check_one_policy_defines(agent, policy)?;
+            context.check_one_policy_defines(agent, Some(policy))?;
         }
         let rights = policy.as_ref().and_then(|policy| policy.rights(agent, session).ok());
         if remote.policy.persistent_home && policy.is_some() && !self.dry_run {

@@ -45,8 +45,10 @@ impl HostTools {
         if !remote.is_github() {
             return self.credential_helper(remote);
         }
-        let gh = ["gh", "auth", "token", "--hostname", "github.com"];
-        let from_gh = self.output(&gh).map(|_| Login { key: command_source(&gh), username: None });
+        let from_gh = self.locate("gh").and_then(|gh| {
+            let argv = [&*gh, "auth", "token", "--hostname", "github.com"];
+            self.output(&argv).map(|_| Login { key: command_source(&argv), username: None })
+        });
         from_gh.or_else(|| self.credential_helper(remote)).or_else(|| {
             let name =
                 ["GH_TOKEN", "GITHUB_TOKEN"].into_iter().find(|name| variable(name).is_some())?;
@@ -55,18 +57,28 @@ impl HostTools {
     }
 
     fn credential_helper(&self, remote: &Remote) -> Option<Login> {
+        let git = self.locate("git")?.replace('\'', r"'\''");
         let fill =
-            format!("echo url={} | GIT_TERMINAL_PROMPT=0 git credential fill", remote.origin);
-        let answer = self.output(&["sh", "-c", &fill])?;
+            format!("echo url={} | GIT_TERMINAL_PROMPT=0 '{git}' credential fill", remote.origin);
+        let answer = self.output(&["/bin/sh", "-c", &fill])?;
         let password = value_after("password=", &answer)?;
         // Some logins have the token as their user name, which must not be copied into the policy.
         if matches!(&*password, "" | "x-oauth-basic") {
-            let script = format!("{fill} | sed -n s/^username=//p");
-            return Some(Login { key: command_source(&["sh", "-c", &script]), username: None });
+            let script = format!("{fill} | command -p sed -n s/^username=//p");
+            return Some(Login {
+                key: command_source(&["/bin/sh", "-c", &script]),
+                username: None,
+            });
         }
-        let script = format!("{fill} | sed -n s/^password=//p");
+        let script = format!("{fill} | command -p sed -n s/^password=//p");
         let username = value_after("username=", &answer).filter(|name| *name != password);
-        Some(Login { key: command_source(&["sh", "-c", &script]), username })
+        Some(Login { key: command_source(&["/bin/sh", "-c", &script]), username })
+    }
+
+    /// The policy names each program by its path, because a later `PATH` may have a folder that an agent wrote.
+    fn locate(&self, name: &str) -> Option<String> {
+        let command = HostCommand::resolve(&[name.to_owned()], Path::new("/"), &self.writable);
+        Some(command.ok()?.program().to_str()?.to_owned())
     }
 
     /// `None` if the program is missing, fails or prints nothing.

@@ -7,6 +7,7 @@ use anyhow::ensure;
 
 use super::{path_patterns, workspace};
 use crate::policy::{EffectivePolicy, Home, RunLimits, WorkspaceAccess};
+use crate::sys::program::search_path;
 use crate::sys::resolved_path::{ResolvedPath, is_below};
 use crate::sys::text::notice;
 
@@ -107,6 +108,18 @@ impl Folders {
             notice(format_args!(
                 "warning: {} does not exist, so the jail gets a folder of that name: if you mean a file, create it first",
                 path.display()
+            ));
+        }
+        let can_write = |folder: &PathBuf| {
+            self.writable.iter().any(|own| folder.starts_with(own))
+                && !folder.ancestors().any(|own| self.read_only.contains(own))
+        };
+        if let Some(folder) =
+            search_path().iter().flat_map(|own| own.canonicalize()).find(can_write)
+        {
+            notice(format_args!(
+                "warning: the agent can write {}, which is on your PATH, so a program that it puts there can run outside the jail: add it to filesystem.readOnly",
+                folder.display()
             ));
         }
         let writes_here = self.writable.iter().any(|folder| self.workdir.starts_with(folder));

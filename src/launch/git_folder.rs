@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{git_config, workspace};
+use super::{git_config, lookup, workspace};
 use crate::sys::resolved_path::ResolvedPath;
 
 const MAX_FILE: u64 = 1 << 20;
@@ -25,20 +25,20 @@ pub(super) struct GitFolder {
 }
 
 /// The git directories of each repository around `folder`, with those of its submodules and worktrees.
-pub(super) fn around(folder: &Path) -> BTreeSet<GitFolder> {
+pub(super) fn around(folder: &Path) -> anyhow::Result<BTreeSet<GitFolder>> {
     let mut found = BTreeSet::new();
     for root in workspace::enclosing_roots(folder) {
         let common = common_folder(root);
         let mut pending = vec![common.clone()];
         for _ in 0..MAX_VISITED {
             let Some(path) = pending.pop() else { break };
-            if path != common && !path.join("HEAD").exists() {
+            if path != common && !lookup::exists(&path.join("HEAD"))? {
                 // A submodule's name can have slashes.
-                pending.extend(subfolders(&path));
+                pending.extend(subfolders(&path)?);
                 continue;
             }
-            pending.extend(subfolders(&path.join("modules")));
-            found.extend(worktrees(&path).map(|(path, pointer)| GitFolder {
+            pending.extend(subfolders(&path.join("modules"))?);
+            found.extend(worktrees(&path)?.map(|(path, pointer)| GitFolder {
                 path,
                 is_of_worktree: true,
                 checkout: pointer.parent().map(Path::to_owned),
@@ -48,7 +48,7 @@ pub(super) fn around(folder: &Path) -> BTreeSet<GitFolder> {
             found.insert(GitFolder { path, is_of_worktree: false, checkout });
         }
     }
-    found
+    Ok(found)
 }
 
 impl GitFolder {
@@ -77,6 +77,9 @@ impl GitFolder {
         }
         if is_protected("config") {
             paths.extend(configs);
+            // Git writes a new configuration to this file and then renames it. An agent that had opened
+            // the file in between could go on writing to it.
+            paths.extend(["config.lock", "config.worktree.lock"].map(|name| self.path.join(name)));
         }
         paths
     }
@@ -98,9 +101,11 @@ pub(crate) fn common_folder(root: &Path) -> PathBuf {
 }
 
 /// The folders in which `git_folder` keeps the state of its linked worktrees, each with that worktree's `.git`.
-pub(super) fn worktrees(git_folder: &Path) -> impl Iterator<Item = (PathBuf, PathBuf)> + use<> {
-    subfolders(&git_folder.join("worktrees"))
-        .filter_map(|state| Some((state.clone(), worktree_pointer(&state)?)))
+pub(super) fn worktrees(
+    git_folder: &Path,
+) -> anyhow::Result<impl Iterator<Item = (PathBuf, PathBuf)> + use<>> {
+    let states = subfolders(&git_folder.join("worktrees"))?.into_iter();
+    Ok(states.filter_map(|state| Some((state.clone(), worktree_pointer(&state)?))))
 }
 
 /// The `.git` file to which the state of a linked worktree points back.
@@ -144,11 +149,9 @@ fn setting(file: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     values.map(|(_, value)| to_path(&value)).collect()
 }
 
-fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.path())
+fn subfolders(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let folders = lookup::list(folder)?.into_iter().filter(|(_, kind)| kind.is_dir());
+    Ok(folders.map(|(name, _)| folder.join(name)).collect())
 }
 
 fn follow(base: &Path, text: &str) -> PathBuf {

@@ -19,6 +19,7 @@ pub(crate) mod git_folder;
 #[cfg_attr(not(target_os = "linux"), path = "no_jail.rs")]
 pub(crate) mod jail;
 mod listeners;
+mod lookup;
 mod path_patterns;
 mod plan;
 mod remote;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
-use std::fs::{self, FileType};
+use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::{git_folder, workspace};
+use super::{git_folder, lookup, workspace};
 use crate::policy::TextGlob;
 
 /// Each match needs a mount.
@@ -31,11 +31,11 @@ struct Search {
 }
 
 impl Search {
-    fn list(&mut self, folder: &Path) -> &[(OsString, FileType)] {
-        self.listings.entry(folder.to_owned()).or_insert_with(|| {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries.filter_map(|entry| Some((entry.file_name(), entry.file_type().ok()?))).collect()
-        })
+    fn list(&mut self, folder: &Path) -> anyhow::Result<&[(OsString, FileType)]> {
+        if !self.listings.contains_key(folder) {
+            self.listings.insert(folder.to_owned(), lookup::list(folder)?);
+        }
+        Ok(&self.listings[folder])
     }
 }
 
@@ -57,21 +57,22 @@ pub(super) fn read_only<'a>(
     patterns: impl Iterator<Item = &'a PathBuf>,
     workdir: &Path,
 ) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let (mut search, mut git_folders) = (Search::default(), None);
+    let (mut search, mut git_folders) = (Search::default(), BTreeSet::new());
     for pattern in patterns {
         let added = match without_root(pattern).strip_prefix(".git") {
-            Ok(inside) => git_folders
-                .get_or_insert_with(|| git_folder::around(workdir))
-                .iter()
-                .filter(|folder| !folder.is_of_worktree)
-                .try_for_each(|folder| {
+            Ok(inside) => {
+                if git_folders.is_empty() {
+                    git_folders = git_folder::around(workdir).context("filesystem.readOnly")?;
+                }
+                git_folders.iter().filter(|folder| !folder.is_of_worktree).try_for_each(|folder| {
                     add_matches(&folder.path, inside, keep_for(inside), &mut search)
-                }),
+                })
+            }
             Err(_) => add_from_workspace(workdir, pattern, keep_for(pattern), &mut search),
         };
         added.context("filesystem.readOnly")?;
     }
-    for folder in git_folders.iter().flatten() {
+    for folder in &git_folders {
         search.found.extend(folder.paths_that_redirect(&search.found));
     }
     Ok(search.found)
@@ -133,14 +134,23 @@ fn add_matches(
         // The search follows no symlink by itself, because links can form a loop.
         match names {
             [] if keep == Keep::FilesInRepository && path.is_dir() && is_in_repository() => {
-                let entries = search.list(&path).iter().filter(|(_, kind)| !kind.is_symlink());
+                let entries = search.list(&path)?.iter().filter(|(_, kind)| !kind.is_symlink());
                 pending.extend(entries.map(|(name, _)| (path.join(name), names)));
             }
-            [] => search.found.extend((keep == Keep::MissingToo || path.exists()).then_some(path)),
+            [] if lookup::exists(&path)? || keep == Keep::MissingToo => {
+                ensure!(
+                    search.found.len() < MAX_MATCHES,
+                    "the patterns match more than {MAX_MATCHES} paths, and {} matches {}: narrow the pattern, or keep so many outside the workspace",
+                    pattern.display(),
+                    path.display()
+                );
+                search.found.insert(path);
+            }
+            [] => {}
             [name, rest @ ..] if name == "**" => {
                 if !rest.is_empty() {
                     let folders = search
-                        .list(&path)
+                        .list(&path)?
                         .iter()
                         .filter(|(name, kind)| kind.is_dir() && name != ".git");
                     pending.extend(folders.map(|(name, _)| (path.join(name), names)));
@@ -150,17 +160,13 @@ fn add_matches(
             [name, rest @ ..] if name.contains('*') => {
                 let glob = TextGlob::new(name);
                 let matching = search
-                    .list(&path)
+                    .list(&path)?
                     .iter()
                     .filter(|(own, _)| glob.matches(&own.to_string_lossy()));
                 pending.extend(matching.map(|(own, _)| (path.join(own), rest)));
             }
             [name, rest @ ..] => pending.push((path.join(&**name), rest)),
         }
-        ensure!(
-            search.found.len() <= MAX_MATCHES,
-            "the patterns match more than {MAX_MATCHES} paths: keep so many outside the workspace"
-        );
     }
     Ok(())
 }

@@ -33,6 +33,14 @@ pub(crate) fn shared_folders(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok([root.to_owned()].into_iter().chain(outer_git_folder(root)?).collect())
 }
 
+/// Whether a symlink leads `path` out of a repository. An agent may have made it in any earlier run.
+#[cfg(target_os = "linux")]
+pub(super) fn is_linked_out_of_repository(path: &Path) -> bool {
+    let ResolvedPath { links, real_path, .. } = ResolvedPath::resolve(path);
+    let mut roots = links.iter().flat_map(|(link, _)| link.parent()).flat_map(enclosing_roots);
+    roots.any(|root| !real_path.starts_with(root))
+}
+
 /// Whether git would miss its repository in a jail that shares only these folders.
 pub(super) fn is_repository_missing(folder: &Path, shared: &[PathBuf]) -> bool {
     let root = root_of(folder);

@@ -138,7 +138,9 @@ impl Store {
         let clause =
             "WHERE ended IS NULL OR id IN (SELECT id FROM runs ORDER BY started DESC LIMIT ?1)
                       ORDER BY started DESC";
-        self.select_runs(clause, &[&count])
+        let runs = (0..).zip(self.select_runs(clause, &[&count])?);
+        let runs = runs.filter(|(index, run)| *index < count || run.state == RunState::Running);
+        Ok(runs.map(|(_, run)| run).collect())
     }
 
     pub(crate) fn run(&self, id: &str) -> anyhow::Result<Option<RunRecord>> {

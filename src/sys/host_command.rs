@@ -58,6 +58,10 @@ impl HostCommand {
         Ok(Self { program, arguments: arguments.to_vec(), search_path })
     }
 
+    pub(crate) fn program(&self) -> &Path {
+        &self.program
+    }
+
     /// Runs the command with no shell and no input, and returns its standard output.
     pub(crate) async fn output(
         &self,

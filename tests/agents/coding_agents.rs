@@ -157,7 +157,7 @@ fn assert_work_was_done(machine: &Workstation) {
     let pushed = |line| machine.servers.git.git(&format!("-C acme/app.git {line}"));
     assert!(was_sent_to_model(machine, &["HEAD -> main (Egret refused git.push"]));
     assert!(
-        was_sent_to_model(machine, &["could not write config file"]),
+        was_sent_to_model(machine, &["could not lock config file"]),
         "git push -u saved the upstream"
     );
     assert_eq!(pushed("log --format=%s main"), "first\n");

@@ -228,3 +228,84 @@ fn a_settings_file_gets_a_readable_placeholder_that_git_outside_the_jail_ignores
     assert_eq!((run.stdout, exclude()), ("{}\n".to_owned(), before));
     assert!(!runner.home.path().join("app/.mcp.json").exists());
 }
+
+/// Starts a run in `app`, runs `outside` while it waits, and then lets it run `inside`.
+fn run_after(runner: &JailRunner, outside: &str, inside: &str) -> CommandOutput {
+    let policy = runner.testbed.dir.path("egret.json5");
+    let wait = |name| format!("until test -e .git/{name}; do sleep 0.05; done");
+    runner.sh(&format!(
+        "{GIT_SETUP}\ncd ~/app; egret run -c {} --agent a -- sh -c 'touch .git/started; {}; {inside}' &
+        {}; {outside}; touch .git/done; wait",
+        policy.display(),
+        wait("done"),
+        wait("started"),
+    ))
+}
+
+#[test]
+fn a_worktree_that_is_added_during_a_run_is_neither_pruned_nor_redirected() {
+    let runner = runner_with_read_only_git();
+    let outside = "git worktree remove ../tree; git worktree prune; git worktree add -q ../new; (cd ../new; touch staged; git add staged)";
+    let inside = "git worktree prune; echo /tmp > .git/worktrees/new/commondir; echo tried";
+    assert_eq!(run_after(&runner, outside, inside).stdout, "tried\n");
+    assert_eq!(runner.sh("git -C ~/new status --short").succeeded().stdout, "A  staged\n");
+    assert_eq!(runner.sh("ls -A ~/app/.git/worktrees").stdout, "new\n");
+}
+
+#[test]
+fn a_worktree_that_went_with_a_jails_tmp_can_be_pruned() {
+    let runner = runner_with(json!({}));
+    run_in(&runner, "app", "git worktree add /tmp/egret-gone -b own").succeeded();
+    run_in(&runner, "app", "git worktree prune && git checkout own").succeeded();
+}
+
+#[test]
+fn the_host_writes_no_configuration_that_an_agent_could_hold_open() {
+    let runner = runner_with_read_only_git();
+    let run = run_after(&runner, "git config user.name N", "echo x >> .git/config.lock");
+    assert_contains(&run.stderr, "could not lock config file");
+    assert_contains(&run.stderr, "Read-only file system");
+    runner.sh("git -C ~/app config user.name N").succeeded();
+}
+
+#[test]
+fn a_folder_that_an_agent_closed_to_the_search_stops_the_next_launch() {
+    let filesystem =
+        json!({ "workspace": "write", "hidden": ["**/.env"], "readOnly": [".git/hooks"] });
+    let runner = runner_with(filesystem);
+    for (mode, folder) in [(311, "src"), (600, "src"), (311, ".git/modules")] {
+        run_in(&runner, "app", &format!("chmod {mode} {folder}")).succeeded();
+        run_in(&runner, "app", "true").failed(125, &format!("app/{folder} for files to protect"));
+        runner.sh(&format!("chmod 755 ~/app/{folder}")).succeeded();
+    }
+}
+
+#[test]
+fn what_an_agent_plants_on_path_does_not_reach_a_launch_elsewhere() {
+    let runner = runner_with(json!({ "workspace": "write" }));
+    runner.write_in_home("private/notes", "secret");
+    let policy = runner.testbed.dir.path("egret.json5");
+    let run = |folder: &str, script: &str| {
+        runner.sh(&format!(
+            "mkdir -p ~/app/venv/bin; cd ~/{folder}; PATH=~/app/venv/bin:$PATH egret run -c {} --agent a -- sh -c '{script}'",
+            policy.display()
+        ))
+    };
+    let plant = r##"ln -s ~/private venv/share; printf "#!/bin/sh\ntouch ~/ran" > venv/bin/bwrap; chmod +x venv/bin/bwrap"##;
+    assert_contains(&run("app", plant).succeeded().stderr, "venv/bin, which is on your PATH");
+    assert_contains(&run("lib", "cat ~/private/notes").stderr, "No such file");
+    assert!(!runner.home.path().join("ran").exists());
+}
+
+#[test]
+fn a_planted_policy_cannot_take_the_suspension_of_the_users_agent() {
+    let runner = runner_with(json!({}));
+    for file in [".config/egret/egret.json5", "app/egret.json5"] {
+        runner.write_in_home(file, "{ version: 2, agents: { a: {} } }");
+    }
+    for command in ["suspend", "resume", "exposure"] {
+        let refused = runner.sh(&format!("cd ~/app; egret agent {command} a"));
+        assert_contains(&refused.stderr, "two policies define");
+        assert_ne!(refused.code, 0);
+    }
+}

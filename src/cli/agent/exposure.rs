@@ -19,7 +19,8 @@ pub(in crate::cli) struct ExposureArgs {
 
 impl ExposureArgs {
     pub(super) fn run(self, context: &Context) -> Outcome {
-        let exposure = context.policy()?.exposure(&self.agent, self.session.as_deref())?;
+        let exposure =
+            context.policy_for(&self.agent)?.exposure(&self.agent, self.session.as_deref())?;
         let open = exposure.ways_out.iter().filter(|way| way.class == Class::Open).count();
         if context.json {
             let Exposure { ways_out, notes } = &exposure;

@@ -81,13 +81,14 @@ fn list(context: &Context) -> Outcome {
 
 fn suspend(context: &Context, agent: &str) -> Outcome {
     let (operator, policy) = context.operator_with_fallback()?;
+    context.check_one_policy_defines(agent, policy.as_ref())?;
     operator.suspend(agent, policy.as_ref())?;
     context
         .result(&json!({ "agent": agent, "suspended": true }), format_args!("{agent} is suspended"))
 }
 
 fn resume(context: &Context, agent: &str) -> Outcome {
-    let policy = context.policy()?;
+    let policy = context.policy_for(agent)?;
     context.state(&policy).resume(agent, &policy)?;
     context
         .result(&json!({ "agent": agent, "suspended": false }), format_args!("{agent} is active"))

@@ -71,8 +71,11 @@ enum Scope {
 impl Baseline {
     pub(super) fn take(plan: &Plan) -> Self {
         let folders = plan.folders.writable.iter().chain([&plan.folders.workdir]);
-        let git_folders =
-            folders.flat_map(|folder| git_folder::around(folder)).map(|own| own.path).collect();
+        let git_folders = folders
+            .flat_map(|folder| git_folder::around(folder))
+            .flatten()
+            .map(|own| own.path)
+            .collect();
         let now = clock_gettime(ClockId::RealtimeCoarse);
         Self { started: (now.tv_sec, now.tv_nsec), git_folders }
     }

@@ -19,7 +19,7 @@ use super::placeholder::Placeholder;
 use super::protection_plan::Protections;
 use super::stdio::Stdin;
 use super::{STAGE_COMMAND, dns, generated_files, limits, protection_plan, publish, shell};
-use crate::launch::{Environment, Exit, Plan};
+use crate::launch::{Environment, Exit, Plan, workspace};
 use crate::sys::diagnostics::warn;
 use crate::sys::program::{is_executable, search_path};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
@@ -213,14 +213,17 @@ fn bubblewrap_candidates() -> impl Iterator<Item = PathBuf> {
     search_path().into_iter().map(|folder| folder.join("bwrap")).filter(|path| is_executable(path))
 }
 
-/// Finds `bwrap` on `PATH`. Bubblewrap runs outside the jail, so any copy that an agent could have
-/// written is skipped.
+/// Finds `bwrap` on `PATH`. Bubblewrap runs outside the jail, so a copy that this agent could write is
+/// skipped. So is one in a repository, which an earlier agent may have written. The system's comes first.
 pub(super) fn find_bubblewrap(plan: &Plan) -> anyhow::Result<PathBuf> {
     let is_trusted = |path: &PathBuf| {
-        !ResolvedPath::resolve(path)
-            .traversed
-            .iter()
-            .any(|entry| is_below(entry, &plan.folders.writable))
+        ResolvedPath::resolve(path).traversed.iter().all(|entry| {
+            !is_below(entry, &plan.folders.writable)
+                && workspace::enclosing_roots(entry).next().is_none()
+        })
     };
-    bubblewrap_candidates().find(is_trusted).context(BUBBLEWRAP_MISSING)
+    bubblewrap_candidates()
+        .filter(is_trusted)
+        .min_by_key(|path| !path.starts_with("/usr"))
+        .context(BUBBLEWRAP_MISSING)
 }

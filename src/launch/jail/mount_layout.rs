@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 
 use super::toolchains;
-use crate::launch::Plan;
+use crate::launch::{Plan, workspace};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
 
 pub(super) const EGRET_BINARY: &str = "/run/egret/egret";
@@ -126,6 +126,7 @@ impl MountLayout {
         };
         let mut toolchains =
             toolchains::for_program(plan.program()?, real_home.as_deref(), may_follow_links);
+        toolchains.retain(|path| !workspace::is_linked_out_of_repository(path));
         toolchains.extend(plan.readable.iter().flat_map(std::path::absolute));
         toolchains.retain(|path| path.is_absolute() && path.exists());
         toolchains.sort();

@@ -64,6 +64,18 @@ impl Placeholder {
         Ok(join(missing))
     }
 
+    /// Git removes its folder of worktrees when that is empty, but never an entry that is locked.
+    pub(super) fn locked_worktree(list: &Path) -> io::Result<Option<Self>> {
+        let entry = list.join(".egret");
+        if entry.is_symlink() {
+            fs::remove_file(&entry)?;
+        }
+        fs::create_dir_all(&entry)?;
+        let mut placeholder = Self::file(&entry.join("locked"), COMMENT)?;
+        placeholder.iter_mut().for_each(|own| own.folders = vec![entry.clone(), list.to_owned()]);
+        Ok(placeholder)
+    }
+
     /// Creates a writable folder if it is missing. It is removed again unless something is put in it.
     pub(super) fn empty_folder(path: &Path) -> io::Result<Option<Self>> {
         let folders: Vec<_> =

@@ -43,6 +43,8 @@ pub(super) struct ProtectedPath {
 pub(super) enum Protection {
     /// Keeps a folder or symlink on the way to a protected file from being moved.
     Pin,
+    /// Leaves a folder writable although the folder around it is read-only.
+    Writable,
     ReadOnly,
     /// Mounts an empty folder or an unreadable file over the path.
     Mask,
@@ -156,17 +158,20 @@ impl ProtectedPath {
                     .map(|layers| mount("overlay", path, "overlay", MountFlags::RDONLY, &*layers));
                 return Ok(());
             }
-            (Protection::Pin | Protection::ReadOnly, _) => path,
+            (Protection::Pin | Protection::Writable | Protection::ReadOnly, _) => path,
         };
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::AT_RECURSIVE
             | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
         let tree = open_tree(CWD, source, flags | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
         move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        if self.protection == Protection::ReadOnly && file_type != FileType::Symlink {
+        if matches!(self.protection, Protection::Writable | Protection::ReadOnly)
+            && file_type != FileType::Symlink
+        {
             // A remount must repeat the flags that are already set.
             let (mut flags, current) =
-                (MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID, statvfs(path)?.f_flag);
+                (MountFlags::BIND | MountFlags::NOSUID, statvfs(path)?.f_flag);
+            flags.set(MountFlags::RDONLY, self.protection == Protection::ReadOnly);
             flags.set(MountFlags::NODEV, current.contains(StatVfsMountFlags::NODEV));
             flags.set(MountFlags::NOEXEC, current.contains(StatVfsMountFlags::NOEXEC));
             mount_remount(path, flags, "")?;

@@ -11,7 +11,7 @@ use super::placeholder::{self, Placeholder};
 use super::protected_path::{OnUnmount, ProtectedPath, Protection};
 use super::{firefox, generated_files, git_exclude, sensitive_paths, ssh_config};
 use crate::config::{FLOOR_PLACEHOLDER, default_state_folder, user_policy_file};
-use crate::launch::{Plan, git_folder, workspace};
+use crate::launch::{Plan, git_folder, lookup, workspace};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
 
 /// Rejects a layout that no protective mount could make safe.
@@ -56,8 +56,13 @@ pub(super) struct Protections {
 pub(super) fn protect(plan: &Plan, layout: &MountLayout) -> anyhow::Result<Protections> {
     check_layout(plan, layout)?;
     let files = &plan.files;
-    let mut planner =
-        Planner { plan, layout, protected_paths: BTreeSet::new(), placeholders: Vec::new() };
+    let mut planner = Planner {
+        plan,
+        layout,
+        protected_paths: BTreeSet::new(),
+        placeholders: Vec::new(),
+        unseen_worktrees: Vec::new(),
+    };
     for deployment_file in &files.deployment_files {
         let mount_point = ResolvedPath::resolve(deployment_file).real_path;
         if planner.could_write(&mount_point) && mount_point.parent().is_some_and(Path::is_dir) {
@@ -82,7 +87,7 @@ pub(super) fn protect(plan: &Plan, layout: &MountLayout) -> anyhow::Result<Prote
         }
     }
     planner.protect_user_policy()?;
-    planner.protect_repositories();
+    planner.protect_repositories()?;
     for path in &plan.folders.hidden {
         planner.add(path, Protection::Mask, OnUnmount::Remount);
     }
@@ -98,6 +103,9 @@ pub(super) fn protect(plan: &Plan, layout: &MountLayout) -> anyhow::Result<Prote
     let credentials = sensitive_paths::credential_files()
         .filter(|path| !is_named(path) || *path == plan.folders.workdir);
     for path in credentials.chain(sensitive_paths::private_etc_files()) {
+        if planner.could_write(&path) {
+            lookup::exists(&path)?;
+        }
         planner.add(&path, Protection::Mask, OnUnmount::Remount);
     }
     let shared_sockets: Vec<_> =
@@ -164,6 +172,8 @@ struct Planner<'a> {
     layout: &'a MountLayout,
     protected_paths: BTreeSet<ProtectedPath>,
     placeholders: Vec<Placeholder>,
+    /// The state of those worktrees, if the folder around it is read-only too.
+    unseen_worktrees: Vec<PathBuf>,
 }
 
 impl Planner<'_> {
@@ -182,7 +192,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn protect_repositories(&mut self) {
+    fn protect_repositories(&mut self) -> anyhow::Result<()> {
         // Each `.git` decides what the next launch shares and hides.
         let needs_roots =
             !self.plan.folders.workspace.is_empty() || !self.plan.folders.hidden.is_empty();
@@ -191,23 +201,45 @@ impl Planner<'_> {
             let protection = if git.is_dir() { Protection::Pin } else { Protection::ReadOnly };
             self.add(&git, protection, OnUnmount::Remount);
         }
-        // Git deletes the state of each worktree that it cannot see.
-        let git_folders = self
-            .plan
-            .folders
-            .writable
-            .iter()
-            .flat_map(|folder| [folder.join(".git"), folder.clone()]);
-        for (state, pointer) in git_folders.flat_map(|folder| git_folder::worktrees(&folder)) {
-            if !self.layout.is_shared(&pointer) {
+        let writable = self.plan.folders.writable.iter();
+        let mut git_folders = writable.flat_map(|folder| [folder.join(".git"), folder.clone()]);
+        git_folders.try_for_each(|folder| self.protect_worktrees(&folder))
+    }
+
+    /// Git deletes the state of each worktree that it cannot see, and that state can lead git elsewhere.
+    fn protect_worktrees(&mut self, git_folder: &Path) -> anyhow::Result<()> {
+        let (list, read_only) = (git_folder.join("worktrees"), &self.plan.folders.read_only);
+        let is_listed = |path: &Path| path.ancestors().any(|own| read_only.contains(own));
+        // Only this protects a worktree that is added during the run. It also keeps the agent from adding one.
+        let protects_all = read_only.contains(&git_folder.join("commondir"))
+            && !is_listed(&list)
+            && !list.is_symlink();
+        if protects_all {
+            let placeholder = Placeholder::locked_worktree(&list);
+            self.placeholders
+                .extend(placeholder.with_context(|| format!("cannot protect {}", list.display()))?);
+            self.add(&list, Protection::ReadOnly, OnUnmount::RemountOrAbort);
+        }
+        for (state, pointer) in git_folder::worktrees(git_folder)? {
+            // A worktree that an earlier jail made in its own `/tmp` is gone, and may be pruned.
+            let is_gone = !pointer.try_exists().unwrap_or(true) && !state.join("locked").exists();
+            if !self.layout.is_shared(&pointer) && !is_gone {
                 self.add(&state, Protection::ReadOnly, OnUnmount::Ignore);
+                self.unseen_worktrees.extend(protects_all.then_some(state));
+            } else if protects_all && !is_listed(&state) {
+                self.add(&state, Protection::Writable, OnUnmount::Ignore);
             }
         }
+        Ok(())
     }
 
     /// A path that is missing gets a placeholder, so that the agent cannot create it.
     fn keep_read_only(&mut self, path: &Path) -> std::io::Result<()> {
         let real_path = ResolvedPath::resolve(path).real_path;
+        // The user may remove such a worktree during the run, which must not end the jail.
+        if is_below(path, &self.unseen_worktrees) && is_below(&real_path, &self.unseen_worktrees) {
+            return Ok(());
+        }
         if self.could_write(&real_path) {
             self.placeholders.extend(match placeholder_text(&real_path) {
                 Some(text) => Placeholder::file(&real_path, text)?,
