@@ -14,10 +14,10 @@ pub fn assets(input: &[u8]) {
             let mut found: Vec<_> =
                 text.chunks(size).flat_map(|part| scanner.scan(part, false)).collect();
             found.extend(scanner.scan(&[], true));
-            BTreeSet::from_iter(found.into_iter().map(|reference| reference.url))
+            (BTreeSet::from_iter(found.into_iter().map(|own| own.url)), scanner.has_stopped())
         };
-        let (whole, split) = (read(usize::MAX), read(usize::from(size) + 1));
+        let ((whole, has_stopped), (split, _)) = (read(usize::MAX), read(usize::from(size) + 1));
         // An unreadable text teaches nothing from the part in which that shows.
-        assert!(whole.is_empty() || split.is_subset(&whole), "{split:?} {whole:?}");
+        assert!(has_stopped || split.is_subset(&whole), "{split:?} {whole:?}");
     }
 }

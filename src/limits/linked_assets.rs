@@ -1,6 +1,6 @@
 //! The assets that listed pages have linked, as one agent's credentials have seen them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
@@ -38,9 +38,18 @@ pub(crate) struct LinkedAsset {
 #[derive(Clone, Debug)]
 enum Entry {
     Asset(Arc<LinkedAsset>),
-    /// When a page or a style sheet was read, in [`uptime_ms`].
-    Read(u64),
+    Read(PendingRead),
     Validator(HeaderValue),
+}
+
+/// When the reading of a page or a style sheet began, in [`uptime_ms`], and whether it has reached the end.
+#[derive(Clone, Debug)]
+pub(crate) struct PendingRead(u64, Arc<OnceLock<()>>);
+
+impl PendingRead {
+    pub(crate) fn complete(self) {
+        self.1.get_or_init(|| ());
+    }
 }
 
 /// A URL, as one credential knows it.
@@ -102,14 +111,16 @@ impl LinkedAssets {
     }
 
     /// Call this before remembering what the text links, so that this entry is dropped before those.
-    pub(crate) fn note_read(&self, key: &AssetKey) {
-        self.entries.insert(&[&key.host, &key.url, "read"], Entry::Read(uptime_ms()), 0);
+    pub(crate) fn begin_read(&self, key: &AssetKey) -> PendingRead {
+        let pending = PendingRead(uptime_ms(), Arc::default());
+        self.entries.insert(&[&key.host, &key.url, "read"], Entry::Read(pending.clone()), 0);
+        pending
     }
 
     /// Whether what this page or style sheet links will be remembered for a good while yet.
     pub(crate) fn was_read_lately(&self, key: &AssetKey) -> bool {
         let entry = self.entries.get(&[&key.host, &key.url, "read"]);
-        matches!(entry, Some(Entry::Read(at)) if uptime_ms() < at + millis(LIFETIME / 2))
+        matches!(entry, Some(Entry::Read(PendingRead(at, end))) if end.get().is_some() && uptime_ms() < at + millis(LIFETIME / 2))
     }
 
     /// Keeps the latest value of `ETag` or `Last-Modified`, so that a client has no values to choose from.

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 pub(crate) use account::{MemoryAccount, Reservation};
 pub(crate) use budget::{Budget, sync_budgets};
 pub(crate) use counters::{AgentCounters, Direction, Gauge, GaugeGuard, ResourcePools};
-pub(crate) use linked_assets::{AssetKey, LinkedAsset};
+pub(crate) use linked_assets::{AssetKey, LinkedAsset, PendingRead};
 pub(crate) use memory::{MemoryBudget, MemoryShares, cost};
 pub(crate) use run_queue::{RunQueue, is_slice_over, run_queued};
 pub(crate) use service_state::ServiceState;

@@ -12,6 +12,9 @@ use super::digest::Digest;
 /// About what an entry takes, apart from what its value points to.
 const ENTRY_SIZE: usize = 200;
 
+/// What is left of an entry after its key was inserted again.
+const REPLACED_SIZE: usize = size_of::<(Digest, usize)>();
+
 #[derive(Debug)]
 pub(crate) struct ExpiringMap<V> {
     capacity: usize,
@@ -53,7 +56,12 @@ impl<V: Clone> ExpiringMap<V> {
         let (key, size) = (digest(key), size + ENTRY_SIZE);
         let entries = &mut *self.entries.lock();
         let number = entries.first + entries.order.len() as u64;
-        entries.values.insert(key, (value, number, uptime_ms() + self.lifetime));
+        let replaced = entries.values.insert(key, (value, number, uptime_ms() + self.lifetime));
+        if let Some((_, earlier, _)) = replaced
+            && let Some((_, size)) = entries.order.get_mut((earlier - entries.first) as usize)
+        {
+            entries.size -= std::mem::replace(size, REPLACED_SIZE) - REPLACED_SIZE;
+        }
         entries.order.push_back((key, size));
         entries.size += size;
         while entries.size > self.capacity
@@ -85,6 +93,9 @@ mod tests {
             ["a", "b", "c", "d"].map(|key| map.get(&[key])),
             [Some(2), None, Some(3), Some(4)]
         );
+        let roomy = ExpiringMap::new(4 * ENTRY_SIZE, Duration::from_secs(3600));
+        ["a"].into_iter().chain(["b"; 8]).for_each(|key| roomy.insert(&[key], (), 0));
+        assert_eq!(roomy.get(&["a"]), Some(()));
         let expired = ExpiringMap::new(3 * ENTRY_SIZE, Duration::ZERO);
         expired.insert(&["a"], (), 0);
         assert_eq!(expired.get(&["a"]), None);

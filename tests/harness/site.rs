@@ -39,8 +39,9 @@ impl Site {
     pub fn policy(&self, browser: Value) -> Value {
         let browser = merged(json!({ "allowedDomains": ["ok.test"] }), browser);
         let hosts = Value::from_iter(HOSTS.map(|host| (host, json!(["127.0.0.1"]))));
+        let private = [&HOSTS[..], &["127.0.0.0/8", "::1"]].concat();
         json!({
-            "tools": { "network": { "allowedPorts": [80, 443, self.origin.port] } },
+            "tools": { "network": { "allowedPorts": [80, 443, self.origin.port], "allowPrivate": private } },
             "agents": { "a": { "tools": { "allowed": ["browser"], "browser": browser } } },
             "proxy": { "hosts": hosts, "upstreamCaFile": "site.pem" },
         })

@@ -132,3 +132,13 @@ fn one_visit_is_enough_to_suggest_what_a_pages_scripts_fetch() {
         );
     }
 }
+
+#[test]
+fn a_refused_tunnel_counts_against_the_agents_limits() {
+    for limits in [json!({ "connections": 2 }), json!({ "requestsPerMinute": 2 })] {
+        let (site, network) = (site(), json!({ "network": { "limits": limits } }));
+        let visitor = site.proxy(json!({ "blockPage": true }), tools(network));
+        let tunnels = [(); 3].map(|()| visitor.tunnel("no.test"));
+        assert_eq!(tunnels.each_ref().map(Result::is_ok), [true, true, false], "{limits}");
+    }
+}

@@ -247,3 +247,39 @@ fn the_setting_is_reported_replayed_and_forbidden_by_a_floor() {
     proxy.await_verdict(&visitor.token, &format!("cdn.test:{}", site.origin.port), UNLISTED);
     assert_contains(&proxy.egret("config validate").stderr, "requireAllowedDomains forbids");
 }
+
+#[test]
+fn a_response_to_a_forwarding_header_teaches_nothing() {
+    let site = Site::new(respond);
+    let visitor = site.proxy(json!({ "linkedAssets": true }), json!({}));
+    for name in ["X-Forwarded-Host", "X_Forwarded_Host", "Forwarded", "X-Original-URL"] {
+        assert_eq!(visitor.send("GET ok.test/", &format!("{name}: a\r\n\r\n")).status(), 200);
+        assert_eq!(visitor.get(SCRIPT).verdict(), UNLISTED, "{name}");
+    }
+}
+
+#[test]
+fn a_range_of_private_addresses_is_not_opened_to_what_a_page_links() {
+    let site = Site::new(respond);
+    let network = json!({ "network": { "allowPrivate": ["127.0.0.0/8"] } });
+    let visitor = visit(&site, json!({ "tools": network }));
+    assert_eq!(visitor.get(SCRIPT).verdict(), "403 private_address");
+}
+
+#[test]
+fn a_suggested_service_keeps_the_linked_assets_of_its_host_working() {
+    let site = Site::new(respond);
+    let visitor = site.proxy(json!({ "linkedAssets": true, "blockPage": true }), json!({}));
+    visitor.send("GET ok.test/", "Accept: text/html\r\n\r\n");
+    let chunk = "cdn.test/chunk.js?family=a@400;700";
+    assert_eq!([SCRIPT, chunk].map(|place| visitor.get(place).status()), [200, 403]);
+    visitor.get("api.test/data?1700000001");
+    visitor.proxy.record(json!({ "path": "/data" }));
+    let mut suggested = visitor.proxy.json("audit suggest --agent a")["policy"].clone();
+    let hosts = &mut suggested["agents"]["a"]["tools"]["browser"]["allowedDomains"];
+    assert_eq!(std::mem::replace(hosts, json!(["ok.test"])), json!(["api.test"]));
+    visitor.proxy.change_policy(suggested);
+    eventually("the service", || (visitor.get(chunk).status() == 200).then_some(()));
+    assert_eq!(visitor.get("cdn.test/a.css").header("cache-control"), Some("no-cache"));
+    assert_eq!([SCRIPT, "fonts.test/a.ttf"].map(|place| visitor.get(place).status()), [200; 2]);
+}

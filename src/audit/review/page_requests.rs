@@ -17,6 +17,10 @@ const PAGE_LOAD: SignedDuration = SignedDuration::from_secs(60);
 const MAX_ENTRIES: usize = 10_000;
 const MAX_PER_HOST: usize = 32;
 
+/// A longer name may have been cut in the record. One with more digits is likely to differ on each load.
+const MAX_NAME: usize = 60;
+const MAX_DIGITS: usize = 4;
+
 #[derive(Default)]
 pub(super) struct PageRequests {
     /// For each credential: the host, the name and the time of its latest page.
@@ -62,6 +66,10 @@ impl PageRequests {
         }
         let page = self.page_of(decision, credential).filter(|_| !is_navigation);
         let used = self.hosts.entry(target).or_default();
+        // A service would also decide on the requests that passed as linked.
+        if used.parameters.len() <= MAX_PER_HOST {
+            used.parameters.extend(decision.parsed::<Vec<String>>(Field::Parameters));
+        }
         if reason == Some("linked") {
             used.was_linked = true;
             return;
@@ -75,9 +83,6 @@ impl PageRequests {
                     && decision.get(Field::Path).is_some() =>
             {
                 used.has_download = true;
-                if used.parameters.len() <= MAX_PER_HOST {
-                    used.parameters.extend(decision.parsed::<Vec<String>>(Field::Parameters));
-                }
             }
             Some(_) => used.has_other_request = true,
         }
@@ -107,7 +112,8 @@ impl PageRequests {
         let used =
             self.hosts.get(target).filter(|used| used.has_download && !used.has_other_request)?;
         let can_be_listed = |name: &String| {
-            !name.is_empty()
+            (1..=MAX_NAME).contains(&name.len())
+                && name.bytes().filter(u8::is_ascii_digit).count() <= MAX_DIGITS
                 && name.trim() == name
                 && !name.contains(['*', '=', '&', ';'])
                 && !is_credential_parameter(name)

@@ -87,6 +87,12 @@ impl Rights {
         let class = address::classify(address);
         let is_exempt = match class {
             Class::Public => true,
+            // A page chose this host, so only its name in the policy shows that the operator knows it.
+            _ if matched.reason == AllowReason::Linked => {
+                class == Class::Private
+                    && matches!(target.host(), Host::Name(_))
+                    && private.find(target).is_some()
+            }
             Class::Private => {
                 matched.allows_private
                     || self.effective.sandbox.value == SandboxLevel::None

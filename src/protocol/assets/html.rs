@@ -11,7 +11,11 @@ use serde_json::Value;
 use url::Url;
 
 use super::css::CssScanner;
-use super::reference::{AssetKind, Base, MAX_PENDING, Reference, Unreadable};
+use super::reference::{AssetKind, Base, Collector, MAX_PENDING, Reference, Unreadable};
+
+/// For one tag and the open elements. The parser takes an element whose end tag is left out for open until its
+/// parent ends.
+pub(super) const MAX_PARSER_MEMORY: usize = 4 << 20;
 
 pub(super) struct HtmlScanner {
     /// Its output is discarded.
@@ -20,12 +24,11 @@ pub(super) struct HtmlScanner {
 }
 
 struct Page {
-    base: Base,
+    references: Collector,
     has_base_element: bool,
     has_encoding: bool,
     style: CssScanner,
     import_map: String,
-    found: Vec<Reference>,
 }
 
 impl HtmlScanner {
@@ -35,15 +38,17 @@ impl HtmlScanner {
         let settings = Settings::new_send()
             .with_encoding(AsciiCompatibleEncoding::new(base.encoding).ok_or(Unreadable)?)
             .with_adjust_charset_on_meta_tag(encoding.is_none())
-            .with_memory_settings(MemorySettings::new().with_max_allowed_memory_usage(MAX_PENDING));
-        let (style, import_map, found) = Default::default();
+            .with_memory_settings(
+                MemorySettings::new().with_max_allowed_memory_usage(MAX_PARSER_MEMORY),
+            )
+            .with_strict(false);
+        let (style, import_map) = Default::default();
         let page = Page {
-            base,
+            references: Collector::new(base),
             has_base_element: false,
             has_encoding: encoding.is_some(),
             style,
             import_map,
-            found,
         };
         let page = Arc::new(Mutex::new(page));
         let [for_elements, for_styles, for_import_maps] = [(); 3].map(|()| Arc::clone(&page));
@@ -65,9 +70,13 @@ impl HtmlScanner {
     }
 
     /// After an error, this must not be called again.
-    pub(super) fn scan(&mut self, bytes: &[u8]) -> Result<Vec<Reference>, Unreadable> {
+    pub(super) fn scan(&mut self, bytes: &[u8]) -> Result<(), Unreadable> {
         self.parser.write(bytes).or(Err(Unreadable))?;
-        Ok(std::mem::take(&mut self.page.lock().found))
+        if self.page.lock().references.is_full() { Err(Unreadable) } else { Ok(()) }
+    }
+
+    pub(super) fn take_found(&mut self) -> Vec<Reference> {
+        std::mem::take(&mut self.page.lock().references.found)
     }
 }
 
@@ -136,9 +145,10 @@ impl Page {
     fn set_base(&mut self, href: Option<String>) {
         if let Some(href) = href
             && !std::mem::replace(&mut self.has_base_element, true)
-            && let Some(Reference { url, .. }) = self.base.resolve(&href, AssetKind::Other)
+            && let Some(Reference { url, .. }) =
+                self.references.base.resolve(&href, AssetKind::Other)
         {
-            self.base.url = url;
+            self.references.base.url = url;
         }
     }
 
@@ -146,12 +156,12 @@ impl Page {
         if let Some(encoding) = encoding
             && !std::mem::replace(&mut self.has_encoding, true)
         {
-            self.base.encoding = encoding;
+            self.references.base.encoding = encoding;
         }
     }
 
     fn add(&mut self, text: &str, kind: AssetKind) {
-        self.found.extend(self.base.resolve(text, kind));
+        self.references.add(text, kind);
     }
 }
 

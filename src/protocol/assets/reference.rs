@@ -5,7 +5,13 @@ use url::Url;
 
 const MAX_URL: usize = 8 << 10;
 
-/// A parser holds at most this much of one tag or one declaration.
+/// The bytes of URLs that one text may resolve to, repeated ones included. A short reference can have a long base.
+const MAX_RESOLVED: usize = 4 << 20;
+
+/// About what a reference takes besides its URL.
+const REFERENCE_SIZE: usize = 100;
+
+/// A parser holds at most this much of one declaration or import map.
 pub(super) const MAX_PENDING: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +40,31 @@ pub(super) struct Base {
     pub url: Url,
     /// A browser encodes a query as its document is encoded.
     pub encoding: &'static Encoding,
+}
+
+/// The references of one text.
+pub(super) struct Collector {
+    pub base: Base,
+    pub found: Vec<Reference>,
+    resolved: usize,
+}
+
+impl Collector {
+    pub(super) fn new(base: Base) -> Self {
+        Self { base, found: Vec::new(), resolved: 0 }
+    }
+
+    pub(super) fn add(&mut self, text: &str, kind: AssetKind) {
+        let text = text.trim_ascii();
+        if !self.is_full() && !text.is_empty() && !text.starts_with("data:") {
+            self.resolved += REFERENCE_SIZE + self.base.url.as_str().len() + text.len();
+            self.found.extend(self.base.resolve(text, kind));
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.resolved > MAX_RESOLVED
+    }
 }
 
 impl Reference {

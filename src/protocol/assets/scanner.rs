@@ -4,8 +4,8 @@ use encoding_rs::{Decoder, Encoding, UTF_8};
 use url::Url;
 
 use super::css::CssScanner;
-use super::html::{HtmlScanner, charset_in};
-use super::reference::{Base, MAX_PENDING, Reference, Unreadable};
+use super::html::{HtmlScanner, MAX_PARSER_MEMORY, charset_in};
+use super::reference::{Base, Collector, MAX_PENDING, Reference, Unreadable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
@@ -17,7 +17,7 @@ pub(crate) struct AssetScanner(Option<Parser>);
 
 enum Parser {
     Html(Box<HtmlScanner>),
-    Css(Box<(Decoder, CssScanner, Base)>),
+    Css(Box<(Decoder, CssScanner, Collector)>),
 }
 
 impl Syntax {
@@ -34,8 +34,18 @@ impl Syntax {
 }
 
 impl AssetScanner {
-    /// The most that a scanner holds: one tag, one style and one import map.
-    pub(crate) const MEMORY_COST: u64 = 3 * MAX_PENDING as u64;
+    /// The most that the scanner holds between two calls.
+    pub(crate) fn memory_cost(&self) -> u64 {
+        match self.0 {
+            Some(Parser::Html(_)) => (MAX_PARSER_MEMORY + 2 * MAX_PENDING) as u64,
+            _ => 2 * MAX_PENDING as u64,
+        }
+    }
+
+    /// Whether the text could not be parsed, or has passed a limit.
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.0.is_none()
+    }
 
     pub(crate) fn new(syntax: Syntax, encoding: Option<&'static Encoding>, url: Url) -> Self {
         Self(match syntax {
@@ -47,7 +57,7 @@ impl AssetScanner {
                 Some(Parser::Css(Box::new((
                     decoder,
                     CssScanner::default(),
-                    Base { url, encoding: UTF_8 },
+                    Collector::new(Base { url, encoding: UTF_8 }),
                 ))))
             }
         })
@@ -55,22 +65,23 @@ impl AssetScanner {
 
     /// Returns the references that `bytes` complete. Once the text is unreadable, nothing more is found.
     pub(crate) fn scan(&mut self, bytes: &[u8], is_last: bool) -> Vec<Reference> {
-        let found = match &mut self.0 {
-            Some(Parser::Html(scanner)) => scanner.scan(bytes),
+        let (result, found) = match &mut self.0 {
+            Some(Parser::Html(scanner)) => (scanner.scan(bytes), scanner.take_found()),
             Some(Parser::Css(state)) => {
-                let (decoder, scanner, base) = &mut **state;
+                let (decoder, scanner, references) = &mut **state;
                 let mut text =
                     String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
                 let _ = decoder.decode_to_string(bytes, &mut text, is_last);
-                let found = scanner.scan(&text, is_last);
-                found.map(|found| {
-                    found.iter().filter_map(|(url, kind)| base.resolve(url, *kind)).collect()
-                })
+                let result = scanner.scan(&text, is_last).and_then(|found| {
+                    found.iter().for_each(|(url, kind)| references.add(url, *kind));
+                    if references.is_full() { Err(Unreadable) } else { Ok(()) }
+                });
+                (result, std::mem::take(&mut references.found))
             }
-            None => Err(Unreadable),
+            None => return Vec::new(),
         };
-        self.0.take_if(|_| is_last || found.is_err());
-        found.unwrap_or_default()
+        self.0.take_if(|_| result.is_err());
+        found
     }
 }
 

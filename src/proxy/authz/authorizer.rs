@@ -47,6 +47,16 @@ pub(crate) struct Authorized {
 }
 
 impl Authorizer {
+    /// Counts a refused tunnel that is kept open for its block page, like any other tunnel.
+    pub(in crate::proxy) fn admit_refused_tunnel(
+        &self,
+        caller: &Caller,
+        downstream: &Downstream,
+    ) -> Option<Admission> {
+        let demand = Demand { is_metered: true, needs_connection: true, memory: cost::TLS };
+        limits::acquire(&self.capacity, caller, &downstream.lifecycle.memory, demand).ok()
+    }
+
     /// Decides on a request. An allow is in the audit log before this returns `Ok`. A refusal is
     /// in the log too, or in a flood is counted for a `suppressed` record. A tunnel has no `content`.
     pub(crate) async fn authorize(

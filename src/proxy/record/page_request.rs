@@ -20,7 +20,7 @@ pub(crate) struct PageRequest {
     pub destination: Destination,
     /// The host of the page that made the request.
     pub referrer: Option<Target>,
-    /// The names in the query.
+    /// The names in the query, in each way of splitting it.
     pub parameters: BTreeSet<String>,
 }
 
@@ -47,8 +47,9 @@ impl PageRequest {
             .into_iter()
             .chain(text(header::REFERER))
             .find_map(|url| url.parse().ok());
-        let names =
-            query::parameters(head.uri.query().unwrap_or_default().as_bytes()).take(MAX_PARAMETERS);
+        let query = head.uri.query().unwrap_or_default().as_bytes();
+        let names = query::parameters(query).chain(query::lax_parameters(query));
+        let names = names.take(2 * MAX_PARAMETERS);
         Self {
             destination,
             referrer,

@@ -73,9 +73,9 @@ impl Recorder {
         let linked_from = asset.map(|asset| asset.source.to_string());
         let decision = Decision {
             linked_from: linked_from.as_deref(),
-            parameters: context
-                .parameters()
-                .filter(|_| allow.matched.reason == AllowReason::Reported),
+            parameters: context.parameters().filter(|_| {
+                matches!(allow.matched.reason, AllowReason::Reported | AllowReason::Linked)
+            }),
             secret: (!secrets.is_empty()).then_some(&secrets),
             decision: "allow",
             reason: allow.matched.reason.into(),

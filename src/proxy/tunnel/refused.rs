@@ -11,11 +11,10 @@ use rustls::ServerConfig;
 use tokio::time::timeout;
 
 use crate::identity::Caller;
-use crate::limits::cost;
 use crate::policy::{Scheme, Target};
 use crate::protocol::tls_hello::may_be_tls;
 use crate::proxy::conn::{ConnectionEvent, ConnectionInfo, RefusedTunnel, Teardown, read_some};
-use crate::proxy::exchange::{Downstream, Interrupted};
+use crate::proxy::exchange::{Admission, Downstream, Interrupted};
 use crate::proxy::http::Handler;
 use crate::proxy::http::h1::{self, NextStage};
 use crate::proxy::reject::ErrorResponse;
@@ -27,6 +26,7 @@ pub(super) struct BlockPage {
     target: Target,
     authorization: Option<HeaderValue>,
     tls: Arc<ServerConfig>,
+    admission: Admission,
 }
 
 impl BlockPage {
@@ -47,12 +47,12 @@ impl BlockPage {
             )
             .ok()?;
         drop(snapshot);
+        let admission = handler.authorizer.admit_refused_tunnel(&caller, downstream)?;
         let mut tls = ServerConfig::clone(
             &*leaf_cache.server_config(target.host(), &caller.agent).await.ok()?,
         );
         tls.alpn_protocols = vec![HTTP_1.to_vec()];
-        downstream.lifecycle.memory.move_to(&caller.memory_budget()).ok()?;
-        Some(Self { caller, target, authorization, tls: tls.into() })
+        Some(Self { caller, target, authorization, tls: tls.into(), admission })
     }
 
     /// `first_bytes` were already read from `client`, which has been told that the tunnel is open.
@@ -63,8 +63,7 @@ impl BlockPage {
         client: &mut MaybeTls,
         mut first_bytes: Vec<u8>,
     ) -> Result<NextStage, Interrupted> {
-        let Self { caller, target, authorization, tls } = self;
-        let _memory = downstream.reserve(cost::TLS);
+        let Self { caller, target, authorization, tls, admission: _admission } = self;
         let handshake = async {
             if first_bytes.is_empty() {
                 read_some(client, &mut first_bytes).await?;

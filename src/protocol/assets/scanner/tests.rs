@@ -129,8 +129,27 @@ fn hostile_text_takes_bounded_work_and_stack() {
         [(Syntax::Css, "/*", "*/p{b:url(a)}"), (Syntax::Html, "<img alt='", "' src=a>")]
     {
         let mut scanner = AssetScanner::new(syntax, None, "https://p/".parse().unwrap());
-        for part in [start, &"x".repeat(2 * MAX_PENDING), end] {
+        for part in [start, &"x".repeat(MAX_PARSER_MEMORY + 1), end] {
             assert_eq!(scanner.scan(part.as_bytes(), false), []);
         }
+    }
+}
+
+#[test]
+fn unusual_markup_loses_no_reference() {
+    let table = format!("<table>{}</table>", "<tr><td>a<td>b<td>c".repeat(4000));
+    for markup in ["<select><option><svg><style>a{}</style></svg></select>", &table] {
+        assert_eq!(urls("text/html", format!("<img src=//c/a>{markup}<img src=//c/b>")), "c/a c/b");
+    }
+}
+
+#[test]
+fn short_references_to_a_long_base_take_bounded_memory() {
+    let url = format!("https://p/{}/", "a".repeat(8000));
+    let (html, css) = ("<img src=a>".repeat(20_000), "p{b:url(a)}".repeat(20_000));
+    for (syntax, text) in [(Syntax::Html, html), (Syntax::Css, css)] {
+        let mut scanner = AssetScanner::new(syntax, None, url.parse().unwrap());
+        let found = scanner.scan(text.as_bytes(), true).len();
+        assert!((1..600).contains(&found) && scanner.has_stopped(), "{found}");
     }
 }

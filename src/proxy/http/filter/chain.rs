@@ -48,6 +48,10 @@ impl FilterChain {
                 filters.push(Box::new(LearnFilter::for_linked_asset(exchange)));
                 filters.push(Box::new(AnonymizeFilter::new(exchange, asset)));
             }
+            // The service allows the host, and so has taken the place of the link.
+            (None, Some(_)) if is_public_download => {
+                filters.push(Box::new(LearnFilter::for_linked_asset(exchange)));
+            }
             _ => {}
         }
         let SecretObligations { strip, pin_account, inject, redact } = &authorized.secrets;

@@ -19,6 +19,10 @@ use crate::proxy::http::headers::list;
 
 const REDIRECTS: [u16; 5] = [301, 302, 303, 307, 308];
 
+/// Web frameworks build the URLs of assets from headers whose names begin like these. No browser sends one.
+const FORWARDING_HEADERS: [&str; 6] =
+    ["forwarded", "x-forwarded", "x-host", "x-http-host", "x-original", "x-rewrite"];
+
 pub(crate) struct LearnFilter {
     exchange: Arc<Exchange>,
     caller: Arc<Caller>,
@@ -55,7 +59,7 @@ impl LearnFilter {
     }
 
     /// Starts reading the body, if it is HTML or CSS that can link assets.
-    fn scan(&self, head: &response::Parts, url: &Url) -> Option<BodyScan> {
+    fn scan(&self, head: &mut response::Parts, url: &Url, key: &AssetKey) -> Option<BodyScan> {
         let text = |name| text(&head.headers, name);
         let (syntax, encoding) = Syntax::of(text(header::CONTENT_TYPE)?)?;
         let is_saved = text(header::CONTENT_DISPOSITION)
@@ -74,13 +78,23 @@ impl LearnFilter {
             [coding] => Some(coding.parse().ok()?),
             _ => return None,
         };
+        let pending = self.caller.counters.linked_assets.begin_read(key);
         let mut references = self.references();
-        if syntax == Syntax::Html {
+        if syntax == Syntax::Css {
+            // Even on a reload, a browser would use its copy without asking, after the sheet's assets are forgotten.
+            head.headers.append(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        } else {
             let links = head.headers.get_all(header::LINK).iter().flat_map(HeaderValue::to_str);
             links.flat_map(|links| preloads(links, url)).for_each(|found| references.add(found));
         }
         let scanner = AssetScanner::new(syntax, encoding, url.clone());
-        Some(BodyScan::new(scanner, coding, references, self.exchange.admission.budget.clone()))
+        Some(BodyScan::new(
+            scanner,
+            coding,
+            references,
+            pending,
+            self.exchange.admission.budget.clone(),
+        ))
     }
 }
 
@@ -107,14 +121,20 @@ impl Filter for LearnFilter {
             headers.remove(header::IF_MODIFIED_SINCE);
         }
         offer_only_readable_codings(headers);
-        if let Ok(url) = url.parse() {
+        let is_forwarding = |name: &HeaderName| {
+            let name = name.as_str().replace('_', "-");
+            FORWARDING_HEADERS.iter().any(|start| name.starts_with(start))
+        };
+        if !(self.is_listed && headers.keys().any(is_forwarding))
+            && let Ok(url) = url.parse()
+        {
             self.requested.get_or_init(|| (url, key));
         }
         Ok(())
     }
 
     fn on_response(&self, response: &mut Message<'_, response::Parts>) -> Result<(), HttpError> {
-        let (head, Some((url, key))) = (&*response.head, self.requested.get()) else {
+        let (head, Some((url, key))) = (&mut *response.head, self.requested.get()) else {
             return Ok(());
         };
         if REDIRECTS.contains(&head.status.as_u16()) {
@@ -126,9 +146,8 @@ impl Filter for LearnFilter {
                 self.references().add(found);
             }
         } else if response.has_body
-            && let Some(scan) = self.scan(head, url)
+            && let Some(scan) = self.scan(head, url, key)
         {
-            self.caller.counters.linked_assets.note_read(key);
             response.body_filters.push(scan);
         }
         Ok(())

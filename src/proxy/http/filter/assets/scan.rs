@@ -4,7 +4,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::references::References;
-use crate::limits::{Lease, MemoryBudget};
+use crate::limits::{Lease, MemoryBudget, PendingRead};
 use crate::protocol::assets::AssetScanner;
 use crate::protocol::response_coding::{Decoder, ResponseCoding};
 use crate::proxy::http::filter::api::{BodyError, BodyFilter};
@@ -21,6 +21,7 @@ struct Reading {
     scanner: AssetScanner,
     coding: Option<ResponseCoding>,
     references: References,
+    pending: PendingRead,
     budget: MemoryBudget,
     /// These are set by the first chunk.
     memory: Option<Lease>,
@@ -34,12 +35,14 @@ impl BodyScan {
         scanner: AssetScanner,
         coding: Option<ResponseCoding>,
         references: References,
+        pending: PendingRead,
         budget: MemoryBudget,
     ) -> Self {
         let reading = Reading {
             scanner,
             coding,
             references,
+            pending,
             budget,
             memory: None,
             decoder: None,
@@ -62,6 +65,12 @@ impl BodyFilter for BodyScan {
                 .scan(&[], true)
                 .into_iter()
                 .for_each(|found| reading.references.add(found));
+            if reading.scanner.has_stopped() {
+                tracing::debug!(
+                    "a page could not be parsed to its end, or has passed a limit for assets"
+                );
+            }
+            reading.pending.complete();
         }
         Ok(Bytes::new())
     }
@@ -71,7 +80,7 @@ impl Reading {
     /// Returns `None` if no more of the body can be read.
     fn read(&mut self, data: &Bytes) -> Option<()> {
         if self.memory.is_none() {
-            let cost = AssetScanner::MEMORY_COST
+            let cost = self.scanner.memory_cost()
                 + self.coding.map_or(0, |coding| coding.memory_cost_of(data));
             let memory = self.budget.reserve(cost);
             self.memory = Some(
