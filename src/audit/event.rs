@@ -19,6 +19,7 @@ use crate::store::{ApprovalRecord, ChangedFiles, Grant, Labels, Token};
 #[serde(tag = "event", rename_all = "lowercase")]
 pub(crate) enum Event<'a> {
     Decision(&'a Decision<'a>),
+    Progress(Progress),
     Close(Close<'a>),
     Suppressed(Suppressed<'a>),
     Start(Start<'a>),
@@ -33,6 +34,9 @@ pub(crate) enum Event<'a> {
     #[serde(rename = "run")]
     RunStop(Change<'a>),
     Prune(Prune<'a>),
+    #[serde(rename = "prune_shared")]
+    PruneShared(Prune<'a>),
+    Ca(CaChange<'a>),
 }
 
 /// A longer path is truncated at a character boundary.
@@ -109,6 +113,29 @@ pub(crate) struct Close<'a> {
     pub tokens_out: Option<u64>,
     /// The provider did not report its final counts.
     pub tokens_estimated: Option<bool>,
+}
+
+/// The totals so far of an exchange that is still open.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Progress {
+    pub id: ExchangeId,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    pub ms: u64,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CaChange<'a> {
+    pub action: &'a str,
+    pub by: &'a str,
+    pub sha256: String,
+    pub expires: Timestamp,
+    pub permitted: &'a [Rule],
+    /// The end of the overlap, if there is one.
+    pub signs_from: Option<Timestamp>,
 }
 
 #[skip_serializing_none]
@@ -192,8 +219,9 @@ pub(crate) struct Prune<'a> {
     pub head: &'a str,
     /// The hash of the first record that remains, if there is one.
     pub next: Option<&'a str>,
-    /// How many files are removed: one, or none if this repeats an earlier record.
-    pub segments: u64,
+    /// How many files are removed: one, or none if this repeats an earlier record. The shared log
+    /// has no files.
+    pub segments: Option<u64>,
     /// The time of the latest record that is removed now, from any chain.
     pub until: Timestamp,
 }

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::chain::{Chain, Checkpoint};
 use super::event::Event;
 use super::key::SigningKey;
 use super::segment::{MAX_TIME_SKEW, SegmentFile, SegmentName};
+use super::ship::{OwnChain, share_lines};
 use super::syncer::Syncer;
 use crate::config::StatePaths;
 use crate::config::{AuditSettings, Durability, Retention};
@@ -57,6 +59,9 @@ pub(crate) struct ChainWriter {
     /// `None` when every flush syncs to disk itself.
     syncer: Option<Syncer>,
     tap: Option<mpsc::SyncSender<Vec<u8>>>,
+    /// The last record that is in a file.
+    written: Arc<AtomicU64>,
+    is_shared: bool,
 }
 
 struct PendingLine {
@@ -91,11 +96,17 @@ impl ChainWriter {
                 .transpose()?,
             durable,
             tap: None,
+            written: Arc::default(),
+            is_shared: settings.shared,
         })
     }
 
     pub(crate) fn instance(&self) -> &str {
         self.chain.instance()
+    }
+
+    pub(crate) fn own_chain(&self) -> OwnChain {
+        OwnChain { instance: self.instance().to_owned(), written: Arc::clone(&self.written) }
     }
 
     /// Copies written lines to `tap`. Lines are dropped while the channel is full.
@@ -118,10 +129,7 @@ impl ChainWriter {
     ) -> anyhow::Result<()> {
         self.push(Timestamp::now(), &serde_json::to_vec(first)?);
         self.write_checkpoint(Checkpoint::Interim);
-        self.flush().with_context(|| self.write_error_context())?;
-        let registered =
-            store.register_chain(self.instance(), command, &self.chain.signer(), &Head::default());
-        registered.context("cannot write to the store")
+        self.flush_and_register(store, command, &Head::default())
     }
 
     /// Writes `events` as a complete chain, and registers the chain in the store once it is on
@@ -137,12 +145,22 @@ impl ChainWriter {
             self.push(Timestamp::now(), &serde_json::to_vec(&event)?);
         }
         self.write_checkpoint(Checkpoint::Final);
-        self.flush().with_context(|| self.write_error_context())?;
-        store.register_chain(self.instance(), command, &self.chain.signer(), &self.chain.head())
+        self.flush_and_register(store, command, &self.chain.head())
     }
 
-    fn write_error_context(&self) -> String {
-        format!("cannot write the audit log in {}", self.dir.display())
+    /// The first records also go to the shared log, so that they commit with a command's change.
+    fn flush_and_register(
+        &mut self,
+        store: &Store,
+        command: &str,
+        head: &Head,
+    ) -> anyhow::Result<()> {
+        let lines = (self.is_shared && store.has_shared_log()).then(|| self.unwritten.clone());
+        let flushed = self.flush();
+        flushed.with_context(|| format!("cannot write the audit log in {}", self.dir.display()))?;
+        let shared = lines.map_or(Ok(()), |lines| share_lines(store, self.instance(), &lines));
+        let registered = store.register_chain(self.instance(), command, &self.chain.signer(), head);
+        shared.and(registered).context("cannot write to the store")
     }
 
     pub(super) fn push(&mut self, time: Timestamp, event: &[u8]) {
@@ -244,6 +262,7 @@ impl ChainWriter {
             && let Some(line) = self.lines.pop_front()
         {
             left -= line.length;
+            self.written.store(line.seq, Release);
         }
     }
 }
@@ -281,6 +300,7 @@ mod tests {
         let report = verify(&log, &keys.unwrap(), Vec::new()).unwrap();
         assert_eq!((report.problem_count, report.files), (0, 3));
         let since = now + SignedDuration::from_mins(30);
-        assert!(LogReader::open(&log, Some(since)).unwrap().any(|record| record.ts > since));
+        let query = crate::store::RecordQuery { since: Some(since), ..Default::default() };
+        assert!(LogReader::open(&log.into(), query).unwrap().any(|record| record.ts > since));
     }
 }

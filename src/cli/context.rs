@@ -1,14 +1,14 @@
 //! The global flags, and the policy and state that they locate.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{anyhow, ensure};
 use clap::{ArgAction, Args};
 
 use crate::config::{AuditSettings, LoadError, Policy, PolicyPaths};
 use crate::config::{StatePaths, default_state_folder, user_policy_file};
-use crate::control::Operator;
+use crate::control::{CommandExport, Operator};
 use crate::store::{Replica, Store};
 use crate::sys::files::WatchedFiles;
 use crate::sys::text::notice;
@@ -36,6 +36,9 @@ pub(super) struct Context {
     /// The user's own policy, if that is the one in use. The choice is made once.
     #[arg(skip)]
     user_policy: OnceLock<Option<PathBuf>>,
+    /// Kept here, so that the command waits for the collector only when it has done all else.
+    #[arg(skip)]
+    export: OnceLock<Arc<CommandExport>>,
 }
 
 impl Context {
@@ -116,7 +119,10 @@ impl Context {
     /// With no policy, the default paths and audit settings apply.
     pub(super) fn operator_or_default(&self, policy: Option<&Policy>) -> Operator {
         let audit = policy.map_or_else(AuditSettings::default, |p| p.settings.audit.clone());
-        Operator::new(self.paths(policy), audit)
+        let start_export = || Arc::new(CommandExport::new(self.policy_paths()));
+        let export =
+            audit.export.as_ref().map(|_| Arc::clone(self.export.get_or_init(start_export)));
+        Operator { export, ..Operator::new(self.paths(policy), audit) }
     }
 
     /// For commands that only read state or remove rights. A revocation must work even if the

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use clap::Subcommand;
 use serde_json::json;
 
+use super::audit::warn_if_partial;
 use super::output::{self, or_dash, time};
 use super::{Context, Outcome, SUCCESS};
-use crate::audit::read::LogFiles;
+use crate::audit::read::LogSource;
 use crate::audit::review::{RunSummary, changed_files_line};
 use crate::control::Operator;
 use crate::launch::STOP_GRACE;
@@ -81,7 +82,8 @@ fn state(run: &RunRecord) -> String {
 }
 
 fn show(context: &Context, operator: &Operator, run: &RunRecord) -> Outcome {
-    let summary = RunSummary::of(&LogFiles::local(&operator.paths.audit), &run.instance)?;
+    let (summary, partial) = RunSummary::of(&LogSource::new(&operator.paths), &run.instance)?;
+    warn_if_partial(&partial);
     if summary.is_none() {
         notice(format_args!(
             "warning: the log here has no record of this launch, which ran on {}",
@@ -91,6 +93,9 @@ fn show(context: &Context, operator: &Operator, run: &RunRecord) -> Outcome {
     if context.json {
         let mut shown = json!(run);
         shown["traffic"] = json!(summary);
+        if !partial.is_whole() {
+            shown["partial"] = json!(partial);
+        }
         output::json(&shown)?;
         return SUCCESS;
     }

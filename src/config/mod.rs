@@ -35,6 +35,7 @@ pub(crate) use sections::agents::Layers;
 pub use sections::agents::LookupError;
 pub(crate) use sections::agents_listen::AgentPort;
 pub(crate) use sections::audit::{AuditSettings, Durability, Retention};
+pub(crate) use sections::audit_export::ExportSettings;
 pub(crate) use sections::proxy::{ProxyLimits, Timeouts};
 pub(crate) use sections::proxy_memory::MemoryLimits;
 pub(crate) use sections::proxy_notify::{NotifyConfig, NotifyEvent, ReceiverConfig};

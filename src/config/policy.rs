@@ -55,10 +55,11 @@ impl Policy {
             .chain(secrets)
             .chain(parent)
             .chain(webhooks)
+            .chain(self.settings.audit.export.iter().flat_map(|export| export.credential_sources()))
     }
 
-    /// Whether the policy file contains the password of the parent proxy or of the store, or a
-    /// webhook's URL.
+    /// Whether the policy file contains the password of the parent proxy or of the store, a
+    /// webhook's URL, or a header for the collector.
     pub(crate) fn contains_password(&self) -> bool {
         self.credential_sources().any(|source| matches!(source, CredentialSource::Inline(_)))
             || self.settings.store.as_ref().is_some_and(Location::has_password_in_policy)

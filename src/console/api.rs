@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::explain::explain;
 use super::feed::FeedCache;
 use super::tunnels::OpenTunnels;
-use crate::audit::read::{LogFiles, Record};
+use crate::audit::read::{LogSource, Record};
 use crate::audit::review::{RunSummary, changed_files_line};
 use crate::config::{Policy, PolicyPaths, effective_settings};
 use crate::control::Operator;
@@ -23,7 +23,7 @@ const RECENT_RUNS: u32 = 100;
 
 pub(super) struct Api {
     pub operator: Operator,
-    log: LogFiles,
+    log: LogSource,
     files: Mutex<PolicyFiles>,
     feeds: Mutex<FeedCache>,
     tunnels: Mutex<OpenTunnels>,
@@ -53,7 +53,7 @@ impl Api {
         let (watched, policy, error) = Default::default();
         let mut files = PolicyFiles { policy_paths, watched, policy, error };
         files.load();
-        let (log, (feeds, tunnels)) = (LogFiles::local(&operator.paths.audit), Default::default());
+        let (log, (feeds, tunnels)) = (LogSource::new(&operator.paths), Default::default());
         Self { operator, log, files: files.into(), feeds, tunnels }
     }
 
@@ -79,6 +79,7 @@ impl Api {
             "agents": agents.collect::<Vec<_>>(),
             "approvals": store.pending_approvals()?,
             "proxies": proxies.len(),
+            "partial": tunnels["partial"],
             "tunnels": tunnels,
             "policyError": self.files.lock().error,
         }))
@@ -123,8 +124,9 @@ impl Api {
     pub(super) fn run(&self, id: &str) -> anyhow::Result<Value> {
         let run = self.operator.run(id)?;
         let missing = || vec![("traffic", "the log here has no record of this launch".to_owned())];
-        let mut lines = RunSummary::of(&self.log, &run.instance)?
-            .map_or_else(missing, |summary| summary.lines());
+        let (summary, partial) = RunSummary::of(&self.log, &run.instance)?;
+        let mut lines = summary.map_or_else(missing, |summary| summary.lines());
+        lines.extend((!partial.is_whole()).then(|| ("warning", partial.to_string())));
         lines.extend(changed_files_line(&run.changed_files));
         Ok(json!(lines))
     }

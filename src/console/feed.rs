@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::timeline::Timeline;
-use crate::audit::read::{JoinWindow, LogFiles, LogReader, Record, RecordFilter};
+use crate::audit::read::{JoinWindow, LogFiles, LogReader, LogSource, Record, RecordFilter};
 use crate::audit::review::TrafficTally;
 
 const MAX_FEEDS: usize = 8;
@@ -38,7 +38,7 @@ struct Feed {
 }
 
 impl FeedCache {
-    pub(super) fn poll(&mut self, log: &LogFiles, query: &str) -> anyhow::Result<Value> {
+    pub(super) fn poll(&mut self, log: &LogSource, query: &str) -> anyhow::Result<Value> {
         let mut filter = RecordFilter::default();
         form_urlencoded::parse(query.as_bytes())
             .try_for_each(|(name, value)| filter.set(&name, &value))
@@ -58,18 +58,20 @@ impl FeedCache {
 }
 
 impl Feed {
-    fn open(log: &LogFiles, filter: RecordFilter) -> anyhow::Result<Self> {
+    fn open(log: &LogSource, filter: RecordFilter) -> anyhow::Result<Self> {
         let warnings = Arc::new(Mutex::new(filter.warnings()));
         let collected = Arc::clone(&warnings);
-        let mut log_files = log.with_warning_handler(move |warning| {
+        let mut log_files = log.files.with_warning_handler(move |warning| {
             let mut collected = collected.lock();
             if collected.len() < MAX_WARNINGS {
                 collected.push(warning);
             }
         });
         log_files.progress = Arc::default();
-        let (reader, timeline) =
-            (LogReader::open(&log_files, filter.since)?, Timeline::new(filter.since));
+        let (reader, timeline) = (
+            LogReader::open(&log.with_files(log_files.clone()), filter.query())?,
+            Timeline::new(filter.since),
+        );
         let (latest, tally) = Default::default();
         Ok(Self { filter, log_files, reader, latest, tally, timeline, warnings })
     }
@@ -86,8 +88,8 @@ impl Feed {
     fn poll(&mut self) -> anyhow::Result<Value> {
         self.reader.refresh()?;
         let is_complete = read_time_slice(&mut self.reader, |record| {
-            if record.event() == "close" {
-                self.tally.close(&record);
+            if record.is_update() {
+                self.tally.update(&record);
             } else if self.filter.matches(&record) {
                 self.timeline.add(&record);
                 self.tally.add(record.clone());
@@ -111,6 +113,7 @@ impl Feed {
             "hostCount": hosts.len(),
             "timeline": self.timeline.up_to(end),
             "progress": (!is_complete).then_some(fraction_read.min(1.0)),
+            "partial": self.reader.partial(),
             "warnings": *self.warnings.lock(),
         }))
     }

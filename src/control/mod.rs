@@ -4,11 +4,13 @@
 //! [`SnapshotBuilder`] what has changed, and swaps in the new snapshot. Requests only load the
 //! current snapshot.
 
+mod collector;
 mod job_queue;
 mod liveness;
 mod load;
 mod operator;
 mod reload;
+mod shipping;
 mod startup_settings;
 mod sync;
 
@@ -21,10 +23,12 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+pub(crate) use collector::{Collector, CommandExport};
 pub(crate) use liveness::{Liveness, Task};
 pub(crate) use load::{LoadedPolicy, Role};
 pub(crate) use operator::{Approved, Operator, new_grant};
 pub(crate) use reload::{ReloadStats, Reloader};
+pub(crate) use shipping::start_shippers;
 pub(crate) use sync::StoreUnavailable;
 
 use crate::identity::{Applied, Snapshot, SnapshotBuilder, SnapshotInputs};

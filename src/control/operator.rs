@@ -4,11 +4,13 @@
 //! only if it is recorded. A change that removes rights is recorded afterwards, so it takes effect
 //! even if recording fails.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
 
+use super::CommandExport;
 use crate::audit::{ChainWriter, Change, Event, operator};
 use crate::config::StatePaths;
 use crate::config::{AuditSettings, Layers, Policy};
@@ -26,6 +28,8 @@ pub(crate) struct Operator {
     pub paths: StatePaths,
     pub audit: AuditSettings,
     pub by: String,
+    /// Not needed in a proxy, which exports every chain in its folder.
+    pub export: Option<Arc<CommandExport>>,
 }
 
 #[derive(Serialize)]
@@ -41,7 +45,7 @@ pub(crate) struct Approved {
 
 impl Operator {
     pub(crate) fn new(paths: StatePaths, audit: AuditSettings) -> Self {
-        Self { paths, audit, by: operator() }
+        Self { paths, audit, by: operator(), export: None }
     }
 
     pub(crate) fn store(&self) -> anyhow::Result<Store> {
@@ -64,7 +68,11 @@ impl Operator {
         command: &str,
         events: impl IntoIterator<Item = Event<'a>>,
     ) -> anyhow::Result<()> {
-        ChainWriter::new(&self.paths, &self.audit)?.write_chain(store, command, events)
+        let writer = ChainWriter::new(&self.paths, &self.audit)?;
+        let chain = writer.own_chain();
+        let written = writer.write_chain(store, command, events);
+        self.export.iter().for_each(|export| export.start(&self.paths.audit, Some(chain.clone())));
+        written
     }
 
     /// Approves the held requests in `scope`. With a `ttl`, also grants their destination for that

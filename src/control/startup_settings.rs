@@ -60,6 +60,8 @@ impl StartupSettings {
             ),
             ("audit.retain", self.audit.retain != new.audit.retain),
             ("audit.stdout", self.audit.stdout != new.audit.stdout),
+            ("audit.shared", self.audit.shared != new.audit.shared),
+            ("audit.export", self.audit.export != new.audit.export),
             ("store.url", self.store != new.store),
         ];
         let mut keys = BTreeSet::new();

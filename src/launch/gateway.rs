@@ -249,7 +249,10 @@ impl EmbeddedServer {
             files,
         });
         self.server.stop(tokio::time::sleep(DRAIN_TIMEOUT)).await?;
-        if printer.is_enabled() { RunSummary::of(&self.log_files, &instance) } else { Ok(None) }
+        if !printer.is_enabled() {
+            return Ok(None);
+        }
+        Ok(RunSummary::of(&self.log_files.into(), &instance)?.0)
     }
 
     /// The command's arguments are left out, because they may contain secrets.

@@ -1,7 +1,8 @@
-//! The background task that writes summaries of throttled refusals, and frees what is no longer used.
+//! The background task that records throttled refusals and the progress of long exchanges, and frees
+//! what is no longer used.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::exchange::Registry;
 use super::http::Forwarder;
@@ -25,11 +26,22 @@ impl Housekeeping {
             heartbeat.beat();
             tokio::time::sleep(PERIOD).await;
             self.recorder.record_suppressed();
+            self.record_progress();
             self.recorder.recent_denials.prune(&self.control.snapshot());
             self.forwarder.pool.prune();
             memory::release();
             if self.registry.shrink_after_peak() {
                 memory::release_on_workers();
+            }
+        }
+    }
+
+    /// While the log is down, its queue must not grow.
+    fn record_progress(&self) {
+        if !self.recorder.log.is_down() {
+            let now = Instant::now();
+            for downstream in self.registry.all() {
+                downstream.exchanges().for_each(|exchange| exchange.record_progress(now));
             }
         }
     }

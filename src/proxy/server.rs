@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::admin::{self, StatusSources};
@@ -23,10 +23,11 @@ use super::listener::{ConnectionService, Listener, Listeners, accept_loop};
 use super::record::{DenialObserver, Recorder};
 use super::supervisor::Supervisor;
 use super::tunnel::{PipePool, TunnelService};
+use crate::audit::ship::Shipper;
 use crate::audit::{AuditLog, ChainWriter, Event, Start, WriteReceipt, operator, retention};
 use crate::config::PolicyPaths;
 use crate::config::StatePaths;
-use crate::control::{ControlPlane, LoadedPolicy, Reloader, Role};
+use crate::control::{ControlPlane, LoadedPolicy, Reloader, Role, start_shippers};
 use crate::identity::SnapshotInputs;
 use crate::store::{Launch, Replica, RunEnd, Scope, Store, Token};
 use crate::sys::files::WatchedFiles;
@@ -114,6 +115,7 @@ pub(crate) struct Server {
     drain: Drain,
     supervisor: Supervisor,
     reloader: Reloader,
+    shippers: Vec<Shipper>,
     accept_loops: JoinSet<()>,
     /// These tasks keep running during a drain.
     _background: JoinSet<()>,
@@ -187,9 +189,11 @@ impl Server {
             local_addresses: local_addresses().context("cannot list this machine's addresses")?,
         };
         let capacity = Arc::new(Capacity::claim());
+        let own_chain = writer.own_chain();
         let log = AuditLog::start(writer, settings.audit.stall_timeout)?;
         let control = ControlPlane::start(inputs, store, scope, replica, Arc::clone(&log))
             .context("cannot use the store")?;
+        let shippers = start_shippers(&control, &paths, &settings.audit, &own_chain)?;
         let reloader =
             Reloader::start(Arc::clone(&control), Arc::clone(&log), policy_paths, sources, role)?;
         let recorder = Arc::new(Recorder::new(log, Arc::clone(&control), observer));
@@ -235,6 +239,8 @@ impl Server {
                 recorder: Arc::clone(&recorder),
                 registry: Arc::clone(&registry),
                 drain: drain.clone(),
+                lags: shippers.iter().map(|shipper| Arc::clone(&shipper.lag)).collect(),
+                ca_files: CaFiles::new(&settings.tls, &paths),
             };
             background.spawn(admin::serve(listener, Arc::new(sources)));
         }
@@ -255,6 +261,7 @@ impl Server {
             drain,
             supervisor,
             reloader,
+            shippers,
             accept_loops: JoinSet::new(),
             _background: background,
             _retention: retention,
@@ -311,6 +318,7 @@ impl Server {
         drop((self.supervisor, self.reloader));
         self.recorder.record_suppressed();
         let is_closed = self.recorder.log.close(&Event::Stop, SHUTDOWN_STEP).await;
+        let _ = spawn_blocking(move || Shipper::finish_all(&self.shippers, SHUTDOWN_STEP)).await;
         // This follows the last record, so that the store learns where the chain ended.
         self.control.stop(self.run_end).await;
         self.control.notifier.flush(SHUTDOWN_STEP).await;

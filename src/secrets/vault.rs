@@ -20,6 +20,8 @@ pub(crate) struct Vault {
     listener: Option<Result<ListenerTls, String>>,
     parent: Option<Result<Arc<ParentProxy>, String>>,
     receivers: Vec<Result<Arc<Receiver>, String>>,
+    /// The headers of `audit.export` are read again for each request, so only an error is kept.
+    export_error: Option<String>,
 }
 
 enum Entry {
@@ -72,6 +74,7 @@ impl Vault {
             listener,
             parent: parent.as_ref().map(|spec| ParentProxy::read(spec, sources)),
             receivers: Receiver::read_all(policy, paths, sources),
+            export_error: policy.settings.audit.export.as_ref().and_then(|own| own.headers().err()),
         }
     }
 
@@ -133,11 +136,12 @@ impl Vault {
         self.receivers.iter().flatten()
     }
 
-    /// The errors in `proxy.upstream` and `proxy.notify`, which a proxy needs whichever agents it
-    /// serves.
+    /// The errors in `proxy.upstream`, `proxy.notify` and `audit.export`, which a proxy needs
+    /// whichever agents it serves.
     pub(crate) fn proxy_errors(&self) -> impl Iterator<Item = &String> {
         let parent = self.parent.iter().filter_map(|read| read.as_ref().err());
-        parent.chain(self.receivers.iter().filter_map(|read| read.as_ref().err()))
+        let receivers = self.receivers.iter().filter_map(|read| read.as_ref().err());
+        parent.chain(receivers).chain(&self.export_error)
     }
 
     pub(crate) fn errors(&self) -> impl Iterator<Item = String> {

@@ -5,6 +5,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Store;
+use super::replicas::{HEARTBEAT_TIMEOUT_MS, host_name};
+use super::sql::Row;
+
+/// The chains that retention has not wholly removed: all of them, or only `?1`.
+const RETAINED: &str =
+    "SELECT * FROM chains c WHERE (?1 IS NULL OR instance = ?1) AND (seq = 0 OR pruned_seq < seq)";
 
 /// A record of a chain. Its hash covers all earlier records. Sequence number 0 is the position
 /// before the first record.
@@ -21,7 +27,10 @@ pub(crate) type SharedHead = Arc<Mutex<Head>>;
 pub(crate) struct KnownChain {
     pub instance: String,
     pub started: jiff::Timestamp,
+    /// The time after which the writer allowed nothing, if that is known.
+    pub lapses: Option<jiff::Timestamp>,
     pub command: String,
+    pub machine: String,
     /// The public key that signs the chain, in hex. Empty if the key is unknown.
     pub signer: String,
     pub head: Head,
@@ -37,14 +46,28 @@ impl Store {
         signer: &str,
         head: &Head,
     ) -> anyhow::Result<()> {
-        let sql = "INSERT INTO chains (instance, started, command, signer, seq, hash)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
-        self.execute(sql, &[&instance, &self.now(), &command, &signer, &head.seq, &head.hash])
+        self.execute(
+            "INSERT INTO chains (instance, started, seen, lapses, command, signer, seq, hash, machine)
+             VALUES (?1, ?2, ?2, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING",
+            &[&instance, &self.now(), &command, &signer, &head.seq, &head.hash, &host_name()],
+        )
     }
 
-    pub(super) fn advance_chain(&self, instance: &str, head: &Head) -> anyhow::Result<()> {
-        let sql = "UPDATE chains SET seq = ?2, hash = ?3 WHERE instance = ?1 AND seq < ?2";
-        self.execute(sql, &[&instance, &head.seq, &head.hash])
+    /// `lifetime` is how many milliseconds the writer may go on serving without another report.
+    pub(super) fn advance_chain(
+        &self,
+        instance: &str,
+        head: &Head,
+        lifetime: i64,
+    ) -> anyhow::Result<()> {
+        let now = self.now();
+        self.execute(
+            "UPDATE chains SET seen = ?4, lapses = ?5,
+                 hash = CASE WHEN seq < ?2 THEN ?3 ELSE hash END,
+                 seq = CASE WHEN seq < ?2 THEN ?2 ELSE seq END
+             WHERE instance = ?1",
+            &[&instance, &head.seq, &head.hash, &now, &now.saturating_add(lifetime)],
+        )
     }
 
     pub(crate) fn mark_pruned(&self, instance: &str, last: &Head) -> anyhow::Result<()> {
@@ -61,16 +84,44 @@ impl Store {
     }
 
     pub(crate) fn chains(&self) -> anyhow::Result<Vec<KnownChain>> {
-        self.rows("SELECT * FROM chains ORDER BY rowid", &[], |row| {
-            let head = |seq, hash| anyhow::Ok(Head { seq: row.count(seq)?, hash: row.get(hash)? });
-            Ok(KnownChain {
-                instance: row.get("instance")?,
-                started: row.time("started")?,
-                command: row.get("command")?,
-                signer: row.get("signer")?,
-                head: head("seq", "hash")?,
-                pruned: head("pruned_seq", "pruned_hash")?,
-            })
-        })
+        self.rows("SELECT * FROM chains ORDER BY rowid", &[], read)
     }
+
+    /// The chains that retention has not wholly removed.
+    pub(crate) fn retained_chains(&self) -> anyhow::Result<Vec<KnownChain>> {
+        self.rows(RETAINED, &[&None::<&str>], read)
+    }
+
+    /// The chains that have records, or may have, which the shared log lacks: all such chains, or
+    /// only `instance`. A writer that fell silent may have written more than it reported.
+    pub(crate) fn unshared_chains(
+        &self,
+        instance: Option<&str>,
+    ) -> anyhow::Result<Vec<KnownChain>> {
+        if !self.has_shared_log() {
+            return self.rows(RETAINED, &[&instance], read);
+        }
+        let sql = format!(
+            "{RETAINED} AND NOT EXISTS (
+                 SELECT FROM shared_chains s WHERE s.instance = c.instance AND s.seq >= c.seq
+                     AND (s.complete = 1 OR s.pruned_seq >= s.seq OR c.seen > ?2))"
+        );
+        self.rows(&sql, &[&instance, &(self.now() - HEARTBEAT_TIMEOUT_MS)], read)
+    }
+}
+
+fn read(row: &Row) -> anyhow::Result<KnownChain> {
+    let head = |seq, hash| anyhow::Ok(Head { seq: row.count(seq)?, hash: row.get(hash)? });
+    let (machine, signer): (String, String) = (row.get("machine")?, row.get("signer")?);
+    Ok(KnownChain {
+        instance: row.get("instance")?,
+        started: row.time("started")?,
+        lapses: row.optional_time("lapses")?,
+        command: row.get("command")?,
+        // Format 1 recorded only the key.
+        machine: if machine.is_empty() { format!("(key {signer:.8})") } else { machine },
+        signer,
+        head: head("seq", "hash")?,
+        pruned: head("pruned_seq", "pruned_hash")?,
+    })
 }

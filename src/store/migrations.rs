@@ -23,7 +23,10 @@ pub(super) const MIGRATIONS: [Migration; 2] = [
     Migration {
         tables: include_str!("v2.sql"),
         sqlite: include_str!("sqlite/v2.sql"),
-        postgres: include_str!("postgres/v2.sql"),
+        postgres: concat!(
+            include_str!("postgres/v2.sql"),
+            include_str!("postgres/v2_shared_log.sql")
+        ),
     },
 ];
 

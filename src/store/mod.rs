@@ -10,8 +10,10 @@ mod labels;
 mod location;
 mod migrations;
 mod postgres;
+mod records;
 mod replicas;
 mod runs;
+mod shared_chains;
 mod skew;
 mod sql;
 mod sqlite;
@@ -33,8 +35,10 @@ pub(crate) use grants::Grant;
 pub(crate) use labels::{Label, Labels};
 pub(crate) use location::Location;
 pub(crate) use postgres::Url;
-pub(crate) use replicas::{HEARTBEAT, Replica, ReplicaStatus};
+pub(crate) use records::{RecordCursor, RecordQuery, SharedRecord};
+pub(crate) use replicas::{HEARTBEAT, Replica, ReplicaStatus, host_name};
 pub(crate) use runs::{ChangedFiles, Launch, RunEnd, RunRecord, RunState};
+pub(crate) use shared_chains::{ChainExtension, SharedChain};
 #[cfg(test)]
 pub(crate) use skew::testing::StoreWithClock;
 pub(crate) use state::{ChangedKeys, Scope, StoreUpdate, StoredState};
@@ -134,8 +138,9 @@ impl Store {
             return work();
         }
         let done = self.db.begin(kind).and_then(|()| {
-            // A change that no trigger logs would reach no proxy.
-            if matches!(kind, Transaction::Exclusive) {
+            // A change that no trigger logs would reach no proxy, and a row that is added during
+            // a restore could collide with one of the backup's.
+            if !matches!(kind, Transaction::Snapshot) {
                 self.db.check_complete()?;
             }
             work()

@@ -15,7 +15,7 @@ use crate::sys::interfaces::local_addresses;
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// A replica with no heartbeat for this long is presumed dead.
-const HEARTBEAT_TIMEOUT_MS: i64 = 20_000;
+pub(super) const HEARTBEAT_TIMEOUT_MS: i64 = 20_000;
 
 /// A SQL condition for a replica that could still be serving at the time `?1`.
 const CURRENT: Current = Current { start: "seen", end: "lapses" };
@@ -91,7 +91,8 @@ impl Store {
     pub(crate) fn heartbeat(&self, replica: &Replica) -> anyhow::Result<()> {
         let Replica { instance, listen, bound, policy, max_stale, head } = replica;
         let head = head.lock().clone();
-        self.advance_chain(instance, &head)?;
+        let lifetime = HEARTBEAT_TIMEOUT_MS.saturating_add_unsigned(millis(*max_stale));
+        self.advance_chain(instance, &head, lifetime)?;
         let mut addresses = local_addresses()?;
         addresses.retain(|address| !address.is_loopback());
         let ClockReading { now, skew } = self.read_clock();
@@ -111,7 +112,7 @@ impl Store {
                 &serde_json::to_string(&addresses)?,
                 &skew,
                 &now,
-                &(now + HEARTBEAT_TIMEOUT_MS).saturating_add_unsigned(millis(*max_stale)),
+                &now.saturating_add(lifetime),
             ],
         )?;
         // The clock is read again, because waiting for a lock may have left `now` far behind the
@@ -121,7 +122,7 @@ impl Store {
 
     pub(crate) fn deregister_replica(&self, replica: &Replica) -> anyhow::Result<()> {
         let head = replica.head.lock().clone();
-        self.advance_chain(&replica.instance, &head)?;
+        self.advance_chain(&replica.instance, &head, 0)?;
         self.execute("DELETE FROM replicas WHERE instance = ?1", &[&replica.instance])
     }
 
@@ -151,7 +152,7 @@ impl Store {
     }
 }
 
-pub(super) fn host_name() -> String {
+pub(crate) fn host_name() -> String {
     whoami::hostname().unwrap_or_default()
 }
 

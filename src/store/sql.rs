@@ -10,6 +10,8 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::postgres::Postgres;
+
 pub(super) trait Database: Send {
     fn query(&self, sql: &str, params: &[&dyn Bind]) -> anyhow::Result<Table>;
 
@@ -31,6 +33,11 @@ pub(super) trait Database: Send {
 
     /// Registers a callback for changes of the revision, if the database supports notifications.
     fn watch(&self, on_change: ChangeCallback) -> anyhow::Result<()>;
+
+    /// For the shared log, which only PostgreSQL has.
+    fn as_postgres(&self) -> Option<&Postgres> {
+        None
+    }
 }
 
 pub(super) type ChangeCallback = Box<dyn Fn() + Send + Sync>;
@@ -50,6 +57,8 @@ pub(super) enum Transaction {
     Snapshot,
     /// Holds the store's single write lock, and sees everything that earlier holders committed.
     Exclusive,
+    /// Changes no rights, so it locks only the rows that it writes.
+    Concurrent,
 }
 
 /// A null also has a type, because PostgreSQL requires one.

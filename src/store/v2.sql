@@ -59,6 +59,12 @@ ALTER TABLE suspensions ADD notified INTEGER NOT NULL DEFAULT 1;
 -- A JSON object. A sub-agent's row also has the labels that it inherits.
 ALTER TABLE tokens ADD labels TEXT NOT NULL DEFAULT '{}';
 
+-- Where a chain is written, and when its writer last reported. After `lapses`, the writer allows
+-- nothing unless it reports again. Format 1 knew none of these.
+ALTER TABLE chains ADD machine TEXT NOT NULL DEFAULT '';
+ALTER TABLE chains ADD seen INTEGER;
+ALTER TABLE chains ADD lapses INTEGER;
+
 -- The launches of `egret run`.
 CREATE TABLE runs (
     id            TEXT PRIMARY KEY,

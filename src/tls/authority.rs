@@ -30,7 +30,15 @@ pub(crate) struct CertificateAuthority {
     pub expires: Timestamp,
     /// The CA's name constraints. If there are none, the CA may sign for any host.
     pub permitted: Vec<Rule>,
+    /// Set during the overlap of a rotation.
+    pub successor: Option<Box<Successor>>,
     issuer: Issuer<'static, CaKey>,
+}
+
+pub(crate) struct Successor {
+    /// When it starts to sign.
+    pub from: Timestamp,
+    pub authority: CertificateAuthority,
 }
 
 impl CertificateAuthority {
@@ -61,6 +69,7 @@ impl CertificateAuthority {
             subject: certificate.subject().to_string(),
             expires,
             permitted: permitted_by(&certificate),
+            successor: None,
             issuer: Issuer::from_ca_cert_der(ca_der, CaKey::new(&certificate, key)?)?,
             chain: chain.clone(),
         };
@@ -77,6 +86,12 @@ impl CertificateAuthority {
     /// The top of the chain, which is the certificate that a client must trust.
     pub(crate) fn root(&self) -> CertificateDer<'static> {
         self.chain[self.chain.len() - 1].clone()
+    }
+
+    /// What a client must trust to outlast a rotation. Some clients import only the first
+    /// certificate of a file, so the successor's comes first.
+    pub(crate) fn roots(&self) -> Vec<CertificateDer<'static>> {
+        self.successor.iter().map(|next| next.authority.root()).chain([self.root()]).collect()
     }
 
     /// Whether the CA's name constraints permit `host`.

@@ -85,7 +85,7 @@ impl LeafCache {
     }
 
     pub(crate) async fn ca_certificate_pem(&self) -> Result<String, Detail> {
-        Ok(to_pem(&[self.signer().await?.authority.root()]))
+        Ok(to_pem(&self.signer().await?.authority.roots()))
     }
 
     fn queue_of(&self, agent: &Arc<str>) -> Arc<Mutex<()>> {
@@ -102,7 +102,10 @@ impl LeafCache {
                 .as_ref()
                 .is_none_or(|(_, checked_ms)| monotonic_ms() >= checked_ms + RECHECK_MS)
         {
-            let known = state.last_check.as_ref().map(|(sources, _)| sources.clone());
+            let successor = state.signer.as_ref().and_then(|own| own.authority.successor.as_ref());
+            let is_replaced = successor.is_some_and(|next| next.from <= jiff::Timestamp::now());
+            let known = state.last_check.as_ref().filter(|_| !is_replaced);
+            let known = known.map(|(sources, _)| sources.clone());
             let reload = tokio::task::spawn_blocking(move || reload_if_changed(&ca_files, known));
             if let Ok((sources, signer)) = reload.await {
                 state.last_check = Some((sources, monotonic_ms()));

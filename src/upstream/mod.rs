@@ -2,7 +2,7 @@
 //!
 //! The [`Resolver`] requires an [`AllowedName`](crate::policy::AllowedName), and the [`Connector`]
 //! requires a [`Permit`](crate::policy::Permit) whose decision is in the audit log. The only
-//! exceptions are the hosts that the operator chose: the parent proxy and webhooks.
+//! exceptions are the hosts that the operator chose: the parent proxy, webhooks and the collector.
 
 mod conn;
 mod connector;

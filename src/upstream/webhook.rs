@@ -1,8 +1,8 @@
-//! Posting JSON to a webhook of `proxy.notify`.
+//! Posting to a URL that the operator chose: a webhook of `proxy.notify`, or a collector.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
-use http::{Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use http_body_util::Full;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -17,10 +17,22 @@ use crate::secrets::ParentProxy;
 use crate::tls::MaybeTls;
 
 impl Connector {
-    /// Follows no redirect and reads no body. The caller sets the time limit.
     pub(crate) async fn post_json(
         &self,
         url: &WebhookUrl,
+        body: Bytes,
+        parent: Option<&ParentProxy>,
+        settings: &Settings,
+    ) -> Result<StatusCode, UpstreamError> {
+        let headers = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+        self.post(url, HeaderMap::from_iter(headers), body, parent, settings).await
+    }
+
+    /// Follows no redirect and reads no body. The caller sets the time limit.
+    pub(crate) async fn post(
+        &self,
+        url: &WebhookUrl,
+        headers: HeaderMap,
         body: Bytes,
         parent: Option<&ParentProxy>,
         settings: &Settings,
@@ -29,12 +41,12 @@ impl Connector {
         if url.is_tls {
             self.tls.handshake(&mut transport, url.address.host(), Alpn::Http1).await?;
         }
-        let request = Request::post(url.path.clone())
+        let mut request = Request::post(url.path.clone())
             .header(HOST, url.authority())
-            .header(CONTENT_TYPE, "application/json")
             .header(USER_AGENT, concat!("egret/", env!("CARGO_PKG_VERSION")))
             .body(Full::new(body))
             .map_err(|error| UpstreamErrorKind::Closed.caused_by(error))?;
+        request.headers_mut().extend(headers);
         let closed = |error| UpstreamErrorKind::Closed.caused_by(error);
         let (mut sender, connection) =
             http1::handshake(TokioIo::new(transport)).await.map_err(closed)?;

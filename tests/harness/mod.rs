@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, reason = "each suite uses its own part")]
 
 mod background;
+mod collector;
 mod dns;
 pub mod http2;
 mod interception;
@@ -21,6 +22,7 @@ pub mod tls;
 use std::time::{Duration, Instant};
 
 pub use background::BackgroundCommand;
+pub use collector::Collector;
 pub use dns::MockDns;
 pub use interception::{InterceptingProxy, SECRET, push_body, service_policy};
 pub use log_builder::{LogBuilder, append_chained_record};

@@ -38,7 +38,8 @@ pub struct Cluster {
     folder: PathBuf,
     cleanup: Child,
     pub port: u16,
-    max_connections: u32,
+    /// Options of the server.
+    settings: String,
     /// The CA that signed the server's certificate, which is for `localhost`.
     pub ca_pem: String,
 }
@@ -60,13 +61,22 @@ impl Cluster {
     }
 
     pub fn with_max_connections(max_connections: u32) -> Self {
+        Self::with_settings(format!("-c fsync=off -c shared_buffers=16MB -N {max_connections}"))
+    }
+
+    /// A server that syncs to disk, and has PostgreSQL's default memory.
+    pub fn stock() -> Self {
+        Self::with_settings(String::new())
+    }
+
+    fn with_settings(settings: String) -> Self {
         let pg_ctl = locate("pg_ctl");
         let folder = TempDir::new().unwrap().keep();
         let mut cleanup = as_owner(Command::new("sh"));
         cleanup.args(["-c", CLEANUP_SCRIPT]).args([&pg_ctl, &folder]).stdin(Stdio::piped());
         let cleanup = cleanup.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         chown(&folder, owner(), owner()).unwrap();
-        let mut cluster = Self { folder, cleanup, port: 0, max_connections, ca_pem: String::new() };
+        let mut cluster = Self { folder, cleanup, port: 0, settings, ca_pem: String::new() };
         cluster.run("initdb", "-D data --username admin --no-sync --no-locale -E UTF8").succeeded();
         cluster.write("data/pg_hba.conf", PG_HBA_CONF);
         cluster.issue_certificate();
@@ -103,10 +113,7 @@ impl Cluster {
     }
 
     fn try_start(&self) -> Option<()> {
-        let settings = format!(
-            "-p {} -h 127.0.0.1 -k '' -c ssl=on -c fsync=off -c shared_buffers=16MB -N {}",
-            self.port, self.max_connections
-        );
+        let settings = format!("-p {} -h 127.0.0.1 -k '' -c ssl=on {}", self.port, self.settings);
         (self.run("pg_ctl", &format!("start -D data -l log -o \"{settings}\"")).code == 0)
             .then_some(())
     }

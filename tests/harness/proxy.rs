@@ -150,6 +150,19 @@ impl Proxy {
         RawConn::new(stream).send(format!("GET {path} HTTP/1.1\r\n\r\n")).message()
     }
 
+    /// The value of a series, such as `egret_store_up`.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> u64 {
+        let page = self.admin("/metrics").body;
+        let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("there is no {series} in:\n{page}")).parse().unwrap()
+    }
+
+    /// Kills the process, as a crash would.
+    pub fn kill(self) -> TestDir {
+        self.dir.clone()
+    }
+
     /// Merges `changes` into the policy file, and waits until the proxy has reloaded the file.
     #[track_caller]
     pub fn change_policy(&self, changes: Value) {

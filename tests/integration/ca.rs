@@ -52,13 +52,40 @@ fn a_bundle_has_the_systems_roots_too() {
 fn a_running_proxy_loads_a_rotated_ca_and_keeps_its_connections() {
     let mitm = InterceptingProxy::inspected();
     let (mut client, mut origin) = mitm.http1();
-    mitm.egret("ca rotate").succeeded();
+    mitm.egret("ca rotate --overlap 0").succeeded();
     let next = mitm.egret("ca export").stdout;
     eventually("the new authority", || is_trusted(&mitm, &next).then_some(()));
     assert!(!is_trusted(&mitm, &mitm.ca_pem));
     client.send(mitm.head("GET /", ""));
     origin.answer();
     assert_eq!(client.message().body, "hello");
+}
+
+#[test]
+fn old_and_new_clients_both_work_until_the_overlap_ends() {
+    let inspected = tools(json!({ "network": { "inspectDomains": ["ok.test"] } }));
+    let admin = json!({ "proxy": { "admin": "127.0.0.1:0" } });
+    let mitm = InterceptingProxy::start(merged(inspected, admin), tls::Identity::new());
+    let rotated = mitm.json("ca rotate");
+    let both = mitm.egret("ca export").stdout;
+    assert_eq!(both.strip_suffix(&mitm.ca_pem).unwrap().matches("BEGIN").count(), 1);
+    let a = mitm.token("--agent a");
+    eventually("the proxy to serve both", || {
+        (mitm.get(&a, "http://egret.internal/ca").body == both).then_some(())
+    });
+    assert!(is_trusted(&mitm, &mitm.ca_pem) && is_trusted(&mitm, &both));
+    assert_eq!(mitm.json("ca show")["next"]["sha256"], rotated["sha256"]);
+    let (sha256, from) = (&rotated["sha256"], &rotated["signsFrom"]);
+    mitm.record(json!({ "event": "ca", "action": "rotate", "sha256": sha256, "signsFrom": from }));
+    let expires: jiff::Timestamp = rotated["expires"].as_str().unwrap().parse().unwrap();
+    assert_eq!(mitm.metric("egret_ca_expiry_timestamp_seconds").cast_signed(), expires.as_second());
+
+    // No command runs meanwhile, so the proxy ends the overlap itself.
+    let rotated = mitm.json("ca rotate --overlap 2s");
+    let both = mitm.egret("ca export").stdout;
+    eventually("the end of the overlap", || (!is_trusted(&mitm, &mitm.ca_pem)).then_some(()));
+    assert!(is_trusted(&mitm, &both));
+    assert_has(&mitm.json("ca show"), json!({ "sha256": rotated["sha256"], "next": null }));
 }
 
 #[test]

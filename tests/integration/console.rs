@@ -28,7 +28,7 @@ impl Console {
     }
 
     #[track_caller]
-    fn call(&self, request: &str) -> Value {
+    pub(super) fn call(&self, request: &str) -> Value {
         let answer = self.send(request, &self.login(), "");
         assert_eq!(answer.status(), 200, "{}", answer.body);
         answer.json()

@@ -13,8 +13,11 @@ mod approvals;
 #[cfg(target_os = "linux")]
 mod approvals_watch;
 mod attach;
+mod audit_events;
+mod audit_export;
 mod audit_list;
 mod audit_log;
+mod audit_partial;
 mod audit_retention;
 mod audit_suggest_replay;
 mod audit_summary;

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::harness::*;
 
 /// Each replica has its own directory, log and signing key. Both have the same policy.
-fn start_replicas(changes: Value) -> ([Proxy; 2], Origin) {
+pub(super) fn start_replicas(changes: Value) -> ([Proxy; 2], Origin) {
     let origin = Origin::new();
     let first = TestDir::new(merged(merged(policy_for(&origin), normal()), changes));
     let file =

@@ -50,6 +50,8 @@ mod json_readers;
 mod many_launches;
 mod masked_downloads;
 #[cfg(target_os = "linux")]
+mod monitoring;
+#[cfg(target_os = "linux")]
 mod namespaces;
 mod postgres;
 mod proxy_variables;

@@ -21,7 +21,8 @@ const CLOSE_TEXTS: [Field; 2] = [Field::Outcome, Field::Sni];
 pub(crate) struct Entry {
     /// A `decision` record or a `suppressed` record.
     pub decision: Record,
-    /// `None` for a refusal, and for an exchange that is still open or whose process was killed.
+    /// For an exchange that is still open or whose process was killed, this is the latest
+    /// `progress` record, if there is one. A refusal has neither.
     pub close: Option<Box<Record>>,
 }
 
@@ -41,7 +42,7 @@ impl Entry {
     }
 
     pub(crate) fn awaits_close(&self) -> bool {
-        self.close.is_none() && self.decision.is_allowed()
+        self.decision.is_allowed() && !self.close.as_deref().is_some_and(Record::is_close)
     }
 
     pub(crate) fn is_suppressed(&self) -> bool {
@@ -63,7 +64,7 @@ impl Entry {
                 json.extend([",\"", field.into(), "\":", &value.to_string()]);
             }
         }
-        json + "}"
+        json + if close.is_close() { "}" } else { r#","unclosed":true}"# }
     }
 }
 

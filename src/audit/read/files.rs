@@ -9,11 +9,11 @@ use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, ensure};
 use foldhash::HashSet;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::record::Record;
 use crate::audit::compressed;
-use crate::audit::segment::{COMPRESSED_SUFFIX, MAX_TIME_SKEW, SegmentName};
+use crate::audit::segment::{COMPRESSED_SUFFIX, MAX_TIME_SKEW, SegmentName, is_being_written};
 
 /// How many directory levels are searched below a directory that the operator names.
 const MAX_DEPTH: usize = 8;
@@ -91,12 +91,16 @@ impl LogFiles {
         Self { instance: Some(instance.to_owned()), ..self.clone() }
     }
 
+    pub(super) fn instance(&self) -> Option<&str> {
+        self.instance.as_deref()
+    }
+
     pub(in crate::audit) fn warn(&self, warning: impl Display) {
         (self.on_warning)(warning.to_string());
     }
 
     /// Whether the operator named the files, in which case they may contain duplicate records.
-    pub(super) fn is_user_supplied(&self) -> bool {
+    pub(in crate::audit) fn is_user_supplied(&self) -> bool {
         self.depth > 0
     }
 
@@ -199,6 +203,14 @@ impl LogFile {
         fs::metadata(&self.path).map_or(0, |file| file.len())
     }
 
+    /// Whether a writer has this segment open. A writer locks a segment only after creating it, so
+    /// a new empty segment is assumed to be open.
+    pub(in crate::audit) fn is_open(&self) -> bool {
+        const LOCK_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(1);
+        self.size() == 0 && Timestamp::now().duration_since(self.start()) < LOCK_GRACE_PERIOD
+            || is_being_written(&self.path)
+    }
+
     /// Whether all the file's records are known, without a full scan, to be earlier than `time`.
     pub(in crate::audit) fn ends_before(&self, time: Timestamp) -> bool {
         self.name.is_some()
@@ -209,20 +221,21 @@ impl LogFile {
     /// The timestamp of the last record, if it can be read cheaply and is not earlier than the time
     /// in the file name.
     pub(in crate::audit) fn end(&self) -> Option<Timestamp> {
-        let file = File::open(&self.path).ok()?;
         let end = if self.is_compressed() {
-            compressed::read_end_time(file)
+            compressed::read_end_time(File::open(&self.path).ok()?)
         } else {
-            last_record_time(file)
+            self.last_record().map(|record| record.ts)
         };
         end.filter(|&end| self.start().duration_since(end) <= MAX_TIME_SKEW)
     }
-}
 
-fn last_record_time(mut file: File) -> Option<Timestamp> {
-    const TAIL: u64 = 4096;
-    let mut tail = Vec::with_capacity(TAIL as usize);
-    file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL))).ok()?;
-    file.take(TAIL).read_to_end(&mut tail).ok()?;
-    tail.rsplit(|&byte| byte == b'\n').find_map(Record::parse).map(|record| record.ts)
+    /// The last record, if it can be read cheaply.
+    pub(super) fn last_record(&self) -> Option<Record> {
+        const TAIL: u64 = 4096;
+        let mut file = File::open(&self.path).ok().filter(|_| !self.is_compressed())?;
+        let mut tail = Vec::with_capacity(TAIL as usize);
+        file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL))).ok()?;
+        file.take(TAIL).read_to_end(&mut tail).ok()?;
+        tail.rsplit(|&byte| byte == b'\n').find_map(Record::parse)
+    }
 }

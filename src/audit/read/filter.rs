@@ -7,9 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use strum::VariantNames;
 
 use super::record::{Field, Record};
+use crate::audit::index::Term;
 use crate::config::{Presets, parse_duration};
 use crate::policy::{AllowReason, DenyReason, Pattern, Rule, RuleSet};
-use crate::store::{Label, Labels};
+use crate::store::{Label, Labels, RecordQuery};
 use crate::sys::text::{closest_match, truncate_str, unknown};
 
 /// A decision must match every flag. For a repeated flag, it must match any one value.
@@ -142,33 +143,15 @@ impl RecordFilter {
 
     /// Whether `record` is a decision, or a count of suppressed refusals, that matches the filter.
     pub(crate) fn matches(&self, record: &Record) -> bool {
-        let among = |wanted: &[String], field| {
-            wanted.is_empty() || wanted.iter().any(|value| record.is(field, value))
-        };
         let mut operations =
             record.get(Field::Operation).into_iter().flat_map(|all| all.split(','));
         let has_id = |id: &String| {
             let ids = [Field::Id, Field::Tunnel].map(|field| record.get(field));
             ids.into_iter().flatten().any(|own| own.eq_ignore_ascii_case(id.trim()))
         };
-        let descends_from = |ids: &[String]| {
-            let is_wanted = |own: &str| ids.iter().any(|id| id.trim() == own);
-            ids.is_empty()
-                || record.get(Field::Credential).is_some_and(is_wanted)
-                || record.get(Field::ActorCredential).is_some_and(is_wanted)
-                || record.parsed::<Vec<String>>(Field::Lineage).iter().any(|own| is_wanted(own))
-        };
-        matches!(record.event(), "decision" | "suppressed")
-            && self.since.is_none_or(|since| record.ts >= since)
-            && self.until.is_none_or(|until| record.ts < until)
-            && among(&self.agent, Field::Agent)
-            && among(&self.session, Field::Session)
-            && descends_from(&self.credential)
-            && descends_from(&self.run)
-            && (self.label.is_empty()
-                || record.parsed::<Labels>(Field::Labels).matches(&self.label))
-            && among(&self.reason, Field::Reason)
-            && among(&self.service, Field::Service)
+        record.is_decision()
+            && is_among(&self.reason, record, Field::Reason)
+            && is_among(&self.service, record, Field::Service)
             && (self.operation.is_empty()
                 || operations.any(|own| self.operation.iter().any(|wanted| wanted == own)))
             && (self.decision.is_empty()
@@ -179,7 +162,45 @@ impl RecordFilter {
                 }))
             && (self.id.is_empty() || self.id.iter().any(has_id))
             && (self.all || !self.id.is_empty() || !record.is(Field::Quiet, "true"))
+            && self.matches_subject(record)
+    }
+
+    /// Applies the flags that suit any kind of record: the period, the job and the host.
+    pub(super) fn matches_subject(&self, record: &Record) -> bool {
+        let descends_from = |ids: &[String]| {
+            ids.is_empty() || record.credentials().any(|own| ids.iter().any(|id| id.trim() == own))
+        };
+        self.since.is_none_or(|since| record.ts >= since)
+            && self.until.is_none_or(|until| record.ts < until)
+            && is_among(&self.agent, record, Field::Agent)
+            && is_among(&self.session, record, Field::Session)
+            && descends_from(&self.credential)
+            && descends_from(&self.run)
+            && (self.label.is_empty()
+                || record.parsed::<Labels>(Field::Labels).matches(&self.label))
             && (self.host.is_empty() || self.host.iter().any(|rule| rule.matches(record)))
+    }
+
+    /// A query that returns at least the matching decisions, with their updates.
+    pub(crate) fn query(&self) -> RecordQuery {
+        let mut lists: Vec<Vec<Term<'_>>> = vec![
+            self.agent.iter().map(|name| Term::Agent(name)).collect(),
+            self.session.iter().map(|name| Term::Session(name)).collect(),
+            self.service.iter().map(|name| Term::Service(name)).collect(),
+            self.credential.iter().map(|id| Term::Credential(id.trim())).collect(),
+            self.run.iter().map(|id| Term::Credential(id.trim())).collect(),
+            self.id.iter().map(|id| Term::Id(id.trim())).collect(),
+        ];
+        let hosts: Option<Vec<_>> = self.host.iter().map(HostRule::terms).collect();
+        lists.extend(hosts.map(|hosts| hosts.concat()));
+        lists.extend((!self.wants(DecisionFilter::Allow)).then(|| vec![Term::Refusal]));
+        for Label { key, .. } in &self.label {
+            let values = self.label.iter().filter(|label| label.key == *key);
+            lists.push(values.map(|label| Term::Label(key, &label.value)).collect());
+        }
+        lists.retain(|any| !any.is_empty());
+        let terms = lists.into_iter().map(|any| any.into_iter().map(Term::hash).collect());
+        RecordQuery { since: self.since, until: self.until, terms: terms.collect() }
     }
 
     /// Whether no record after `record` can match, provided that the log is in time order.
@@ -207,6 +228,19 @@ impl HostRule {
         Ok(Self(rule.clone(), RuleSet::new(vec![rule], Vec::new()).into()))
     }
 
+    /// Terms of which every matching record has one, if there are such terms.
+    fn terms(&self) -> Option<Vec<Term<'_>>> {
+        Some(match self.0.pattern() {
+            Pattern::Exact(name) => vec![Term::Host(name.as_str())],
+            Pattern::Subdomains(name) => vec![Term::under(name.as_str())?],
+            Pattern::NameAndSubdomains(name) => {
+                vec![Term::Host(name.as_str()), Term::under(name.as_str())?]
+            }
+            Pattern::Range(_) => vec![Term::Address],
+            Pattern::Any => return None,
+        })
+    }
+
     fn matches(&self, record: &Record) -> bool {
         let Some(host) = record.get(Field::Host) else { return false };
         // Hosts are logged in canonical form, so most can be ruled out without parsing.
@@ -219,6 +253,10 @@ impl HostRule {
         };
         might_match && record.target().is_some_and(|target| self.1.find(&target).is_some())
     }
+}
+
+pub(super) fn is_among(wanted: &[String], record: &Record, field: Field) -> bool {
+    wanted.is_empty() || wanted.iter().any(|value| record.is(field, value))
 }
 
 fn known_reasons() -> impl Iterator<Item = &'static str> + Clone {

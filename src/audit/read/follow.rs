@@ -1,23 +1,21 @@
 //! Reads the end of the log, and follows new records as they are written.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use jiff::Timestamp;
-use parking_lot::Mutex;
 
 use super::entry::Entry;
-use super::files::LogFiles;
 use super::filter::RecordFilter;
 use super::join::JoinWindow;
+use super::latest::Found;
+use super::partial::Partial;
 use super::reader::LogReader;
 use super::record::{Field, Record};
+use super::source::LogSource;
 
 /// How long a new decision waits for its `close` record before it is shown as open.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_WAITING: usize = 8192;
-const MAX_BUFFERED_WARNINGS: usize = 100;
 
 pub(crate) enum FollowEvent {
     New(Entry),
@@ -38,42 +36,19 @@ pub(crate) struct LogFollower {
 impl LogFollower {
     /// Finds the last `count` entries, reading no further back than necessary.
     pub(crate) fn open(
-        log_files: &LogFiles,
+        source: &LogSource,
         filter: &RecordFilter,
         count: usize,
     ) -> anyhow::Result<Self> {
-        let mut start_times = start_times(log_files)?.into_iter();
-        loop {
-            let start_time =
-                start_times.next().filter(|&start_time| Some(start_time) > filter.since);
-            let mut recent = filter.clone();
-            recent.since = start_time.or(filter.since);
-            // Buffer the warnings. If this attempt is abandoned, the next one reads the same lines
-            // and would repeat them.
-            let warnings = Arc::new(Mutex::new(Vec::new()));
-            let buffered = Arc::clone(&warnings);
-            let quiet = log_files.with_warning_handler(move |warning| {
-                let mut buffered = buffered.lock();
-                if buffered.len() < MAX_BUFFERED_WARNINGS {
-                    buffered.push(warning);
-                }
-            });
-            let mut reader = LogReader::open(&quiet, recent.since)?;
-            let mut waiting = JoinWindow::default();
-            reader.by_ref().for_each(|record| waiting.push_bounded(record, &recent, count));
-            if waiting.entries().len() == count || start_time.is_none() {
-                warnings.lock().drain(..).for_each(|warning| log_files.warn(warning));
-                reader.set_warning_handler(log_files);
-                let waited = (Instant::now(), 0);
-                return Ok(Self {
-                    filter: recent,
-                    reader,
-                    waiting,
-                    waited,
-                    shown_open: HashMap::default(),
-                });
-            }
-        }
+        let Found { items: waiting, since, reader } = source.find_decisions(filter, count)?;
+        let mut filter = filter.clone();
+        filter.since = since;
+        let (waited, shown_open) = ((Instant::now(), 0), HashMap::default());
+        Ok(Self { filter, reader, waiting, waited, shown_open })
+    }
+
+    pub(crate) fn partial(&self) -> Partial {
+        self.reader.partial()
     }
 
     /// The entries that [`Self::open`] found.
@@ -115,8 +90,8 @@ impl Iterator for LogFollower {
             };
             if self.filter.matches(&record) {
                 self.waiting.push(record);
-            } else if record.event() == "close"
-                && let Some(close) = self.waiting.close(record)
+            } else if record.is_update()
+                && let Some(close) = self.waiting.update(record).filter(Record::is_close)
                 && let Some(decision) =
                     close.get(Field::Id).and_then(|id| self.shown_open.remove(id))
             {
@@ -124,20 +99,4 @@ impl Iterator for LogFollower {
             }
         }
     }
-}
-
-/// Returns successively earlier start times, each covering about eight times as much of the log.
-fn start_times(log_files: &LogFiles) -> anyhow::Result<Vec<Timestamp>> {
-    let mut files = log_files.list()?;
-    files.sort_unstable_by_key(|file| std::cmp::Reverse(file.start()));
-    let (mut start_times, mut bytes, mut enough) = (Vec::new(), 0, 1 << 20);
-    files.pop();
-    for file in files {
-        bytes += file.size();
-        if bytes >= enough {
-            start_times.push(file.start());
-            enough = bytes.saturating_mul(8);
-        }
-    }
-    Ok(start_times)
 }

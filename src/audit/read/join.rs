@@ -10,10 +10,11 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use super::entry::Entry;
-use super::files::LogFiles;
 use super::filter::RecordFilter;
+use super::partial::Partial;
 use super::reader::LogReader;
 use super::record::{Field, Record};
+use super::source::LogSource;
 
 const MAX_WINDOW_ENTRIES: u64 = 8192;
 
@@ -36,13 +37,17 @@ impl JoinWindow {
         self.entries.push_back(decision.into());
     }
 
-    /// Joins `close` with its decision. Returns `close` if the decision is not in the window.
-    pub(crate) fn close(&mut self, close: Record) -> Option<Record> {
-        let position = close.get(Field::Id).and_then(|id| self.open.remove(id));
+    /// Joins a `progress` or `close` record with its decision. Returns the record if the decision
+    /// is not in the window.
+    pub(crate) fn update(&mut self, update: Record) -> Option<Record> {
+        let position = update.get(Field::Id).and_then(|id| match update.is_close() {
+            true => self.open.remove(id),
+            false => self.open.get(id).copied(),
+        });
         match position.and_then(|position| self.entries.get_mut((position - self.popped) as usize))
         {
-            Some(entry) => entry.close = Some(Box::new(close)),
-            None => return Some(close),
+            Some(entry) => entry.close = Some(Box::new(update)),
+            None => return Some(update),
         }
         None
     }
@@ -62,8 +67,8 @@ impl JoinWindow {
 
     /// Accepts any record, and keeps the last `count` entries that match `filter`.
     pub(crate) fn push_bounded(&mut self, record: Record, filter: &RecordFilter, count: usize) {
-        if record.event() == "close" {
-            self.close(record);
+        if record.is_update() {
+            self.update(record);
         } else if filter.matches(&record) {
             self.push(record);
             if self.entries.len() > count {
@@ -75,7 +80,7 @@ impl JoinWindow {
 
 /// An iterator over the entries that match a filter, oldest first.
 pub(crate) struct JoinedEntries<'a> {
-    log_files: &'a LogFiles,
+    source: &'a LogSource,
     filter: &'a RecordFilter,
     reader: LogReader,
     is_in_order: bool,
@@ -87,21 +92,29 @@ struct Lookahead {
     reader: LogReader,
     matched: u64,
     open: HashMap<Box<str>, u64>,
+    /// For each exchange that outlasts the window, its latest `progress` or `close` record.
     late: HashMap<Box<str>, Box<Record>>,
 }
 
 impl<'a> JoinedEntries<'a> {
-    pub(crate) fn open(log_files: &'a LogFiles, filter: &'a RecordFilter) -> anyhow::Result<Self> {
-        let reader = LogReader::open(log_files, filter.since)?;
+    pub(crate) fn open(source: &'a LogSource, filter: &'a RecordFilter) -> anyhow::Result<Self> {
+        let reader = LogReader::open(source, filter.query())?;
         let (is_in_order, window) = (reader.is_in_order(), JoinWindow::default());
-        Ok(Self { log_files, filter, reader, is_in_order, window, lookahead: None })
+        Ok(Self { source, filter, reader, is_in_order, window, lookahead: None })
+    }
+
+    pub(crate) fn partial(&self) -> Partial {
+        let mut partial = self.reader.partial();
+        self.lookahead.iter().for_each(|lookahead| partial.add(lookahead.reader.partial()));
+        partial
     }
 
     fn fetch_late_close(&mut self, id: &str) -> Option<Box<Record>> {
         if self.lookahead.is_none() {
-            let reader =
-                LogReader::open(&self.log_files.with_warning_handler(drop), self.filter.since);
-            let reader = reader.inspect_err(|error| self.log_files.warn(error)).ok()?;
+            let files = &self.source.files;
+            let quiet = self.source.with_files(files.with_warning_handler(drop));
+            let reader = LogReader::open(&quiet, self.filter.query());
+            let reader = reader.inspect_err(|error| files.warn(error)).ok()?;
             let (open, late) = Default::default();
             self.lookahead = Some(Lookahead { reader, matched: 0, open, late });
         }
@@ -117,11 +130,11 @@ impl Iterator for JoinedEntries<'_> {
             if self.window.entries.len() as u64 > MAX_WINDOW_ENTRIES {
                 let entry = self.window.pop()?;
                 let close = entry.get(Field::Id).and_then(|id| self.fetch_late_close(id));
-                return Some(Entry { close, ..entry });
+                return Some(Entry { close: close.or(entry.close), ..entry });
             }
             let Some(record) = self.reader.next() else { break };
-            if record.event() == "close" {
-                self.window.close(record);
+            if record.is_update() {
+                self.window.update(record);
             } else if self.filter.matches(&record) {
                 self.window.push(record);
             } else if self.is_in_order
@@ -137,27 +150,26 @@ impl Iterator for JoinedEntries<'_> {
 
 impl Lookahead {
     fn fetch(&mut self, wanted: &str, filter: &RecordFilter) -> Option<Box<Record>> {
-        if let Some(close) = self.late.remove(wanted) {
-            return Some(close);
-        }
-        for record in &mut self.reader {
+        while !self.late.get(wanted).is_some_and(|update| update.is_close())
+            && let Some(record) = self.reader.next()
+        {
             let id = record.get(Field::Id).unwrap_or_default();
             if filter.matches(&record) {
                 self.matched += 1;
                 if record.is_allowed() {
                     self.open.insert(id.into(), self.matched);
                 }
-            } else if record.event() == "close"
-                && let Some((id, matched)) = self.open.remove_entry(id)
+            } else if record.is_update()
+                && let Some(&matched) = self.open.get(id)
             {
-                if *id == *wanted {
-                    return Some(Box::new(record));
+                if record.is_close() {
+                    self.open.remove(id);
                 }
-                if self.matched - matched >= MAX_WINDOW_ENTRIES {
-                    self.late.insert(id, Box::new(record));
+                if id == wanted || self.matched - matched >= MAX_WINDOW_ENTRIES {
+                    self.late.insert(id.into(), Box::new(record));
                 }
             }
         }
-        None
+        self.late.remove(wanted)
     }
 }

@@ -50,7 +50,7 @@ impl Lines {
         Self::resume(file, progress, ReadPosition::default())
     }
 
-    pub(super) fn resume(
+    pub(in crate::audit) fn resume(
         file: &LogFile,
         progress: &Arc<ScanProgress>,
         at: ReadPosition,

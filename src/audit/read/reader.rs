@@ -1,101 +1,92 @@
-//! Merges all chains into one stream of records, in time order.
+//! The one way to read records: it merges the files with the shared log, and knows what both lack.
+//!
+//! A chain is read from the store as far as the store had it when the reader was opened. The rest
+//! comes from the chain's files if they are here, and otherwise from the store as it arrives there.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-use jiff::Timestamp;
-
-use super::dedup::SeenRecords;
+use super::file_reader::FileReader;
 use super::files::{LogFile, LogFiles};
-use super::lines::{Line, Lines, ReadPosition};
-use super::record::{Field, Record};
-use crate::audit::segment::is_being_written;
+use super::partial::{HeldChains, Partial};
+use super::record::Record;
+use super::shared_reader::SharedReader;
+use super::source::LogSource;
+use crate::store::{KnownChain, RecordQuery};
 
-/// Yields each record, and reports each damaged line or unreadable file to the warning handler of
-/// its [`LogFiles`].
-///
-/// A file is opened only when the merge reaches its first record, so few files are open at once.
+/// How often a reader that follows the log asks the store which chains it lacks.
+const PARTIAL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Yields at least the records that match its query, by time. A `progress` or `close` record may
+/// come early, but never before its decision.
 pub(crate) struct LogReader {
-    log_files: LogFiles,
-    since: Option<Timestamp>,
-    cursors: Vec<Cursor>,
-    by_identity: HashMap<PathBuf, usize>,
-    /// For each cursor with more to read: a lower bound on its next record's timestamp and sequence
-    /// number, and the cursor's index.
-    queue: BinaryHeap<Reverse<(Timestamp, u64, usize)>>,
-    /// Set only when files may overlap. Segments never overlap.
-    seen: Option<SeenRecords>,
-}
-
-struct Cursor {
-    file: LogFile,
-    open: Option<Box<OpenFile>>,
-    position: ReadPosition,
-    /// The file's size when it was last queued or skipped.
-    size: Option<u64>,
-    is_queued: bool,
-    /// The file will not grow any more.
-    is_complete: bool,
-    /// The line number of a last line that had no newline and was already yielded.
-    handled_partial_line: u64,
-}
-
-struct OpenFile {
-    lines: Lines,
-    next: Option<Record>,
+    source: LogSource,
+    query: RecordQuery,
+    files: FileReader,
+    next_from_files: Option<Record>,
+    shared: SharedReader,
+    missing: Partial,
+    missing_checked: Option<Instant>,
+    /// The store's failure since the last refresh. The files are still read.
+    failure: Option<Partial>,
 }
 
 impl LogReader {
-    /// Skips files that end before `since`. Other files may still yield records earlier than
-    /// `since`.
-    pub(crate) fn open(log_files: &LogFiles, since: Option<Timestamp>) -> anyhow::Result<Self> {
-        let (cursors, by_identity, queue, seen) = Default::default();
-        let mut reader =
-            Self { log_files: log_files.clone(), since, cursors, by_identity, queue, seen };
+    pub(crate) fn open(source: &LogSource, query: RecordQuery) -> anyhow::Result<Self> {
+        let mut reader = Self {
+            source: source.clone(),
+            files: FileReader::new(&source.files, query.since),
+            query,
+            next_from_files: None,
+            shared: SharedReader::default(),
+            missing: Partial::default(),
+            missing_checked: None,
+            failure: None,
+        };
         reader.refresh()?;
-        reader.seen =
-            (log_files.is_user_supplied() && !reader.is_in_order()).then(SeenRecords::default);
         Ok(reader)
     }
 
-    /// Queues the files that have appeared or grown.
+    /// Queues the records that have been written since the last call.
     pub(crate) fn refresh(&mut self) -> anyhow::Result<()> {
-        for file in self.log_files.list()? {
-            let index = *self.by_identity.entry(file.identity()).or_insert(self.cursors.len());
-            if index == self.cursors.len() {
-                self.cursors.push(Cursor::new(file.clone(), self.since));
-            }
-            let cursor = &mut self.cursors[index];
-            if cursor.is_queued || cursor.is_complete {
-                continue;
-            }
-            // Check that the writer has closed the file before reading the size, so that the size
-            // of a complete file is final.
-            cursor.is_complete =
-                file.is_compressed() || file.has_successor && !is_being_written(&file.path);
-            let size = file.size();
-            if cursor.size.replace(size) != Some(size) {
-                self.log_files.progress.total.fetch_add(size, Relaxed);
-                let seq = file.name.as_ref().map_or(0, |name| name.first_seq);
-                self.queue.push(Reverse((file.start(), seq, index)));
-                (cursor.file, cursor.is_queued) = (file, true);
-            }
+        // A chain's file is written before the store learns of it. The store is therefore read
+        // first, so that no chain of this machine is taken for another machine's.
+        let (source, files) = (&self.source, &self.files);
+        let is_due = self.missing_checked.is_none_or(|at| at.elapsed() >= PARTIAL_INTERVAL);
+        let unshared = is_due.then(|| unshared_chains(source)).transpose();
+        let refreshed = self.shared.refresh(source, |instance| !files.has_chain(instance));
+        let listed = source.files.list()?;
+        if let Ok(Some(unshared)) = &unshared {
+            self.missing = missing_chains(source, unshared, &listed, &self.query);
+            self.missing_checked = Some(Instant::now());
         }
+        self.failure = unshared.and(refreshed).err().as_ref().map(Partial::of_store_error);
+        self.files.queue(listed, &self.shared.chains);
         Ok(())
     }
 
-    /// Whether records come in time order, so that a scan may stop at the end of its period.
+    /// What the records leave out. Ask after reading them, because the store may fail meanwhile.
+    pub(crate) fn partial(&self) -> Partial {
+        let mut partial = self.missing.clone();
+        partial.add(self.failure.clone().unwrap_or_default());
+        partial
+    }
+
+    /// Whether decisions come in time order, so that a scan may stop at the end of its period.
     pub(in crate::audit) fn is_in_order(&self) -> bool {
-        self.cursors.iter().all(|cursor| cursor.file.name.is_some())
+        self.files.is_in_order()
     }
 
     pub(super) fn set_warning_handler(&mut self, log_files: &LogFiles) {
-        self.log_files = log_files.clone();
+        self.source.files = log_files.clone();
+        self.files.set_warning_handler(log_files);
+    }
+
+    fn peek_shared(&mut self) -> Option<(i64, u64)> {
+        if self.failure.is_some() {
+            return None;
+        }
+        let next = self.shared.peek(&self.source, &self.query);
+        next.inspect_err(|error| self.failure = Some(Partial::of_store_error(error))).ok()?
     }
 }
 
@@ -103,89 +94,43 @@ impl Iterator for LogReader {
     type Item = Record;
 
     fn next(&mut self) -> Option<Record> {
-        loop {
-            let mut first = self.queue.peek_mut()?;
-            let Reverse((_, _, index)) = *first;
-            let cursor = &mut self.cursors[index];
-            let record = cursor.open.as_mut().and_then(|open| open.next.take());
-            match cursor.advance(&self.log_files) {
-                Ok(Some((ts, seq))) => *first = Reverse((ts, seq, index)),
-                ended => {
-                    PeekMut::pop(first);
-                    cursor.close(record.as_ref());
-                    // A file that disappeared after it was listed was pruned.
-                    if let Some(error) = ended.err().filter(|e| e.kind() != ErrorKind::NotFound) {
-                        let (path, line) = (cursor.file.path.display(), cursor.position.lines + 1);
-                        self.log_files.warn(format_args!("{path}:{line}: cannot read: {error}"));
-                    }
-                }
+        while let Some(shared) = self.peek_shared() {
+            if self.next_from_files.is_none() {
+                self.next_from_files = self.files.next();
             }
-            if record.as_ref().is_some_and(|r| self.seen.as_mut().is_none_or(|s| s.is_new(r))) {
-                return record;
+            let is_first = |own: &Record| (own.ts.as_microsecond(), own.seq) < shared;
+            if self.next_from_files.as_ref().is_some_and(is_first) {
+                break;
+            }
+            if let Some(record) = self.shared.take(&self.source) {
+                return Some(record);
             }
         }
+        self.next_from_files.take().or_else(|| self.files.next())
     }
 }
 
-impl Cursor {
-    fn new(file: LogFile, since: Option<Timestamp>) -> Self {
-        // Read the size first, so that data appended after the end time is checked counts as
-        // growth.
-        let size = since.map(|_| file.size());
-        let size = size.filter(|_| since.is_some_and(|since| file.ends_before(since)));
-        let position = ReadPosition::default();
-        Self {
-            file,
-            open: None,
-            position,
-            size,
-            is_queued: false,
-            is_complete: false,
-            handled_partial_line: 0,
-        }
+/// The chains for which only files can answer.
+fn unshared_chains(source: &LogSource) -> anyhow::Result<Vec<KnownChain>> {
+    if source.files.is_user_supplied() {
+        return source.read_store(|store| store.retained_chains());
     }
+    source.read_store(|store| store.unshared_chains(source.files.instance()))
+}
 
-    /// Reads the next record, and returns its timestamp and sequence number.
-    fn advance(&mut self, log_files: &LogFiles) -> io::Result<Option<(Timestamp, u64)>> {
-        let open = match &mut self.open {
-            Some(open) => open,
-            closed => {
-                let lines = Lines::resume(&self.file, &log_files.progress, self.position)?;
-                closed.insert(Box::new(OpenFile { lines, next: None }))
-            }
-        };
-        while let Some(Line { text, number, has_newline }) = open.lines.read()? {
-            let path = &self.file.path;
-            // A line that is being written is read again once the file has grown.
-            if !has_newline && is_being_written(path) {
-                break;
-            }
-            if number == self.handled_partial_line {
-                continue;
-            }
-            open.next = Record::parse(text);
-            match &open.next {
-                Some(record) => {
-                    self.handled_partial_line = if has_newline { 0 } else { number };
-                    return Ok(Some((record.ts, record.seq)));
-                }
-                None if text.trim_ascii().is_empty() => {}
-                None => {
-                    let problem = if has_newline { "is not a record" } else { "was cut short" };
-                    log_files.warn(format_args!("{}:{number}: the line {problem}", path.display()));
-                }
-            }
-            if !has_newline {
-                break;
-            }
-        }
-        Ok(None)
+fn missing_chains(
+    source: &LogSource,
+    unshared: &[KnownChain],
+    files: &[LogFile],
+    query: &RecordQuery,
+) -> Partial {
+    if unshared.is_empty() || !source.files.is_user_supplied() {
+        return Partial::of_chains(unshared, &HeldChains::in_place(files), query);
     }
-
-    fn close(&mut self, last: Option<&Record>) {
-        self.position = self.open.take().map_or(self.position, |open| open.lines.position);
-        self.is_queued = false;
-        self.is_complete |=
-            self.file.name.is_some() && last.is_some_and(|r| r.is(Field::Final, "true"));
+    let held = HeldChains::in_copies(files);
+    // Files with no chain that the store knows are the log of some other fleet.
+    if !unshared.iter().any(|chain| held.has_some_of(&chain.instance)) {
+        return Partial::default();
     }
+    Partial::of_chains(unshared, &held, query)
 }

@@ -1,5 +1,7 @@
 //! One parsed line of the log. Known fields are stored as spans of the line's text.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -63,6 +65,10 @@ pub(crate) enum Field {
     TokensCached,
     TokensOut,
     TokensEstimated,
+    Action,
+    By,
+    Key,
+    Hash,
 }
 
 /// The start and end offset of each field's value. An absent field has an end offset of 0.
@@ -112,6 +118,30 @@ impl Record {
         self.get(Field::Event).unwrap_or_default()
     }
 
+    /// Whether this is a `decision` record, or a count of suppressed refusals.
+    pub(crate) fn is_decision(&self) -> bool {
+        matches!(self.event(), "decision" | "suppressed")
+    }
+
+    /// Whether this is a `progress` or a `close` record, which adds to an earlier decision.
+    pub(crate) fn is_update(&self) -> bool {
+        matches!(self.event(), "progress" | "close")
+    }
+
+    pub(crate) fn is_close(&self) -> bool {
+        self.event() == "close"
+    }
+
+    /// Whether this is the last checkpoint of its chain.
+    pub(crate) fn is_final(&self) -> bool {
+        self.is(Field::Final, "true")
+    }
+
+    /// Whether this records what an operator or a program did, as opposed to traffic or a signature.
+    pub(crate) fn is_operator_event(&self) -> bool {
+        !self.is_decision() && !self.is_update() && self.event() != "checkpoint"
+    }
+
     pub(crate) fn is_allowed(&self) -> bool {
         self.is(Field::Decision, "allow")
     }
@@ -129,6 +159,24 @@ impl Record {
     /// The value of a field that holds an array or an object. It is empty if the field is absent.
     pub(crate) fn parsed<T: DeserializeOwned + Default>(&self, field: Field) -> T {
         self.get(field).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// Every credential that answers for the record. An agent's credential is in `by` when the
+    /// agent delegates or asks.
+    pub(crate) fn credentials(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let own = [Field::Credential, Field::ActorCredential, Field::By].map(|own| self.get(own));
+        let lineage = self.parsed::<Vec<String>>(Field::Lineage).into_iter().map(Cow::Owned);
+        own.into_iter().flatten().map(Cow::Borrowed).chain(lineage)
+    }
+
+    /// Replaces the contents of `key` with bytes that identify the values of `fields`.
+    pub(crate) fn write_key(&self, fields: impl IntoIterator<Item = Field>, key: &mut Vec<u8>) {
+        key.clear();
+        for field in fields {
+            // Neither of the two marks can occur in UTF-8.
+            key.extend_from_slice(self.get(field).map_or(&[0xfe], str::as_bytes));
+            key.push(0xff);
+        }
     }
 
     pub(crate) fn json(&self) -> &str {

@@ -7,22 +7,24 @@
 
 mod plan;
 mod removal;
+mod shared;
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::compressed::compress_to;
 use super::key::PublicKey;
 use super::read::LogFiles;
+use super::ship::{Cursor, ExportCursors};
 use super::verify::{PrefixVerifier, VerifyFinding};
 use super::writer::max_segment_size;
 use crate::config::StatePaths;
@@ -44,12 +46,20 @@ const COMPRESSION_THRESHOLD: u64 = 4096;
 /// short-lived proxy runs none.
 const INTERVAL: Duration = Duration::from_secs(60);
 
+/// The least time between the passes of all proxies over the shared log. Each pass adds records.
+const SHARED_INTERVAL: Duration = Duration::from_secs(60 * 60);
+
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PruneReport {
     pub compressed: Vec<PathBuf>,
     pub removed: Vec<PathBuf>,
     pub bytes_kept: u64,
+    /// The number of closed segments that must first reach the shared log or the collector.
+    pub unshipped: usize,
+    /// The number of records that are removed from the shared log, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_removed: Option<u64>,
     /// The verification problems that kept chains from being pruned.
     pub problems: Vec<VerifyFinding>,
 }
@@ -82,12 +92,20 @@ pub(crate) fn spawn_periodic(
     let (paths, settings, (handle, dropped)) = (paths.clone(), settings.clone(), mpsc::channel());
     let interval = retention.age.map_or(INTERVAL, |age| age.clamp(INTERVAL / 60, INTERVAL));
     thread::Builder::new().name("audit-retain".into()).spawn(move || {
-        let mut warned = Vec::new();
+        let (mut warned, mut shared_pass) = (Vec::new(), None::<Instant>);
+        let shared_interval = retention.age.map_or(SHARED_INTERVAL, |age| age.min(SHARED_INTERVAL));
         while dropped.recv_timeout(interval) == Err(mpsc::RecvTimeoutError::Timeout) {
             if is_store_down() {
                 continue;
             }
-            match prune(&paths, &settings, retention, PruneMode::Apply) {
+            let is_shared_due = |store: &Store| {
+                if shared_pass.is_some_and(|at| at.elapsed() < shared_interval) {
+                    return Ok(false);
+                }
+                shared_pass = Some(Instant::now());
+                Ok(!shared::was_pruned_within(store, shared_interval)?)
+            };
+            match run_pass(&paths, &settings, retention, PruneMode::Apply, is_shared_due) {
                 Ok(report) => {
                     for problem in
                         report.problems.iter().filter(|&problem| !warned.contains(problem))
@@ -104,8 +122,36 @@ pub(crate) fn spawn_periodic(
     Ok(Some(handle))
 }
 
-/// Runs one retention pass over the log.
+/// Runs one retention pass over the files, and over the shared log if there is one.
 pub(crate) fn prune(
+    paths: &StatePaths,
+    settings: &AuditSettings,
+    retention: Retention,
+    mode: PruneMode,
+) -> anyhow::Result<PruneReport> {
+    run_pass(paths, settings, retention, mode, |_| Ok(true))
+}
+
+fn run_pass(
+    paths: &StatePaths,
+    settings: &AuditSettings,
+    retention: Retention,
+    mode: PruneMode,
+    is_shared_due: impl FnOnce(&Store) -> anyhow::Result<bool>,
+) -> anyhow::Result<PruneReport> {
+    let mut report = prune_files(paths, settings, retention, mode)?;
+    if settings.shared
+        && let store = paths.open_store()?
+        && is_shared_due(&store)?
+    {
+        let (removed, problems) = shared::prune_shared(&store, paths, settings, retention, mode)?;
+        report.shared_removed = Some(removed);
+        report.problems.extend(problems);
+    }
+    Ok(report)
+}
+
+fn prune_files(
     paths: &StatePaths,
     settings: &AuditSettings,
     retention: Retention,
@@ -127,6 +173,15 @@ pub(crate) fn prune(
     let mut verifier = PrefixVerifier::new(&chains, &keys, &known);
     let mut plan =
         PrunePlan::new(&chains, &running_instances(&store)?, max_segment_size(retention));
+    if settings.shared {
+        let shared = store.shared_chains()?;
+        let cursors: HashMap<_, Cursor> = shared.iter().map(|c| (&*c.instance, c.into())).collect();
+        plan.keep_unshipped(|instance| cursors.get(instance).copied().unwrap_or_default());
+    }
+    if settings.export.is_some() {
+        let cursors = ExportCursors::new(&paths.audit);
+        plan.keep_unshipped(|instance| cursors.get(instance));
+    }
 
     let now = Timestamp::now();
     let is_older = |end, age| now.checked_sub(age).is_ok_and(|limit| end < limit);
@@ -165,7 +220,7 @@ pub(crate) fn prune(
     }
     report.removed = to_remove.iter().map(|segment| segment.path.clone()).collect();
     report.bytes_kept = plan.open_bytes + kept.iter().map(|segment| segment.size).sum::<u64>();
-    Ok(PruneReport { problems: plan.problems, ..report })
+    Ok(PruneReport { problems: plan.problems, unshipped: plan.unshipped, ..report })
 }
 
 fn running_instances(store: &Store) -> anyhow::Result<HashSet<String>> {

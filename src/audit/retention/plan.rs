@@ -4,14 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::audit::read::{Lines, LogFile, Record};
-use crate::audit::segment::{MAX_TIME_SKEW, is_being_written};
+use crate::audit::segment::MAX_TIME_SKEW;
+use crate::audit::ship::Cursor;
 use crate::audit::verify::{PrefixVerifier, PruneBoundary, VerifyFinding};
-
-/// A writer locks a segment only after creating it, so a new empty segment is assumed to be open.
-const LOCK_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Default)]
 pub(super) struct PrunePlan<'a> {
@@ -20,6 +18,7 @@ pub(super) struct PrunePlan<'a> {
     pub open_bytes: u64,
     /// The bytes that count against the size limit.
     pub counted_bytes: u64,
+    pub unshipped: usize,
     /// The first problem in each chain that is kept as evidence.
     pub problems: Vec<VerifyFinding>,
 }
@@ -40,6 +39,8 @@ pub(super) enum Disposition {
     /// Kept because verification failed. The segment does not count against the size limit, so that
     /// valid segments are not removed in its place.
     KeepAsEvidence,
+    /// Kept until the shared log and the collector have it. It does not count either.
+    KeepUnshipped,
     Remove(Option<PruneBoundary>),
 }
 
@@ -58,11 +59,7 @@ impl<'a> PrunePlan<'a> {
                 let Some(instance) = file.instance() else { continue };
                 let size = file.size();
                 let is_last = chain.get(index + 1).is_none_or(|next| next.size() == 0);
-                is_open = is_open
-                    || is_last && running.contains(instance)
-                    || size == 0
-                        && Timestamp::now().duration_since(file.start()) < LOCK_GRACE_PERIOD
-                    || is_being_written(&file.path);
+                is_open = is_open || is_last && running.contains(instance) || file.is_open();
                 if is_open {
                     plan.open_bytes += size;
                     plan.counted_bytes += size.min(max_segment_size);
@@ -87,6 +84,20 @@ impl<'a> PrunePlan<'a> {
         }
         plan.closed.sort_by_key(|segment| segment.end);
         plan
+    }
+
+    /// Keeps the segments that have records after a destination's `cursor` for their chain.
+    pub(super) fn keep_unshipped(&mut self, cursor: impl Fn(&str) -> Cursor) {
+        for segment in self.closed.iter_mut().filter(|s| matches!(s.disposition, Disposition::Keep))
+        {
+            let Cursor { seq, is_complete } = cursor(segment.instance);
+            let next = segment.chain.get(segment.index + 1).and_then(|next| next.name.as_ref());
+            if !is_complete && next.is_none_or(|next| next.first_seq > seq + 1) {
+                segment.disposition = Disposition::KeepUnshipped;
+                self.counted_bytes -= segment.size;
+                self.unshipped += 1;
+            }
+        }
     }
 
     /// Marks segments for removal, oldest first, while `is_due` returns true for the oldest
@@ -115,9 +126,9 @@ impl<'a> PrunePlan<'a> {
                 }
                 unverified => {
                     self.problems.extend(unverified.err());
-                    for rest in
-                        self.closed[position..].iter_mut().filter(|s| s.instance == instance)
-                    {
+                    let kept =
+                        self.closed[position..].iter_mut().filter(|s| s.instance == instance);
+                    for rest in kept.filter(|s| matches!(s.disposition, Disposition::Keep)) {
                         rest.disposition = Disposition::KeepAsEvidence;
                         self.counted_bytes -= rest.size;
                     }

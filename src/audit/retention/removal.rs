@@ -12,6 +12,7 @@ use super::running_instances;
 use crate::audit::event::{Event, Prune, operator};
 use crate::audit::read::{LogFile, LogFiles};
 use crate::audit::review::remove_host_index;
+use crate::audit::ship::ExportCursors;
 use crate::audit::verify::{PrefixVerifier, PruneBoundary};
 use crate::audit::writer::ChainWriter;
 use crate::config::AuditSettings;
@@ -47,7 +48,8 @@ pub(super) fn remove(
         to_remove.last().map_or(Timestamp::MIN, |segment| segment.end).min(Timestamp::now());
     let by = &operator();
     let events = entries.iter().map(|(chain, PruneBoundary { last, next }, segments)| {
-        let (through, head, next, segments) = (last.seq, &last.hash, next.as_deref(), *segments);
+        let (through, head, next, segments) =
+            (last.seq, &last.hash, next.as_deref(), Some(*segments));
         Event::Prune(Prune { by, chain, through, head, next, segments, until })
     });
     store.atomically(|| {
@@ -68,6 +70,11 @@ pub(super) fn remove(
     }
     let mut remaining = running_instances(store)?;
     remaining.extend(chains_with_files(paths)?);
+    let cursors = ExportCursors::new(&paths.audit);
+    to_remove
+        .iter()
+        .filter(|own| !remaining.contains(own.instance))
+        .for_each(|own| cursors.remove(own.instance));
     store.atomically(|| {
         // A chain that continued past the pruned records has lost records, so its entry stays in
         // the store as evidence.

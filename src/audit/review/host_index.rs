@@ -14,7 +14,8 @@ use foldhash::HashSet;
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 
-use crate::audit::read::{Field, Lines, LogFile, LogFiles, Record};
+use crate::audit::index::Term;
+use crate::audit::read::{Field, Lines, LogFile, LogFiles, LogSource, Record};
 use crate::sys::files::create_private_folder;
 
 /// Scanning a smaller segment is as fast as reading its index file.
@@ -44,6 +45,18 @@ pub(super) fn remove_known_hosts<T>(
             log_files.warn(format_args!("{}: cannot read: {error}", file.path.display()));
         }
     }
+    Ok(())
+}
+
+/// Does the same with the shared log, which has an index of its own.
+pub(super) fn remove_shared_hosts<T>(
+    hosts: &mut BTreeMap<&str, T>,
+    source: &LogSource,
+    since: Timestamp,
+) -> anyhow::Result<()> {
+    let terms: Vec<_> = hosts.keys().map(|host| Term::Host(host).hash()).collect();
+    let known = HashSet::from_iter(source.read_shared(|store| store.terms_before(&terms, since))?);
+    hosts.retain(|host, _| !known.contains(&Term::Host(host).hash()));
     Ok(())
 }
 

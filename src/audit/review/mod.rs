@@ -4,6 +4,7 @@ mod candidate;
 mod downloads;
 mod encoded;
 mod host_index;
+mod jobs;
 mod operations;
 mod page_requests;
 pub(crate) mod recorded;
@@ -19,6 +20,7 @@ mod tally;
 mod unused;
 
 pub(super) use host_index::remove_host_index;
+pub(crate) use jobs::{Job, JobReport};
 pub(crate) use operations::OperationSummary;
 pub(crate) use recorded_rights::RecordedRights;
 pub(crate) use replay::{ReplayResult, Replayer};

@@ -1,12 +1,12 @@
-//! What one launch did, from the chain of its own process.
+//! What one launch or job did.
 
 use serde::Serialize;
 
 use super::operations::{OperationSummary, OperationTally};
 use super::summary::HostCounts;
 use super::tally::{Counts, TrafficTally};
-use crate::audit::read::{LogFiles, LogReader, RecordFilter};
-use crate::store::ChangedFiles;
+use crate::audit::read::{LogReader, LogSource, Partial, Record, RecordFilter};
+use crate::store::{ChangedFiles, RecordQuery};
 use crate::sys::text::plural;
 
 /// A line names at most this many things, and counts the rest.
@@ -15,43 +15,57 @@ const MAX_NAMED: usize = 8;
 #[derive(Serialize)]
 pub(crate) struct RunSummary {
     #[serde(flatten)]
-    counts: Counts,
+    pub counts: Counts,
     /// Busiest first.
-    hosts: Vec<HostCounts>,
+    pub hosts: Vec<HostCounts>,
     #[serde(flatten)]
     operations: OperationSummary,
 }
 
-impl RunSummary {
-    /// Returns `None` if the chain is not among `log_files`.
-    pub(crate) fn of(log_files: &LogFiles, instance: &str) -> anyhow::Result<Option<Self>> {
-        let (mut tally, mut operations) = (TrafficTally::default(), OperationTally::default());
-        let (mut records, filter) = (
-            LogReader::open(&log_files.for_chain(instance), None)?.peekable(),
-            RecordFilter::default(),
-        );
-        if records.peek().is_none() {
-            return Ok(None);
+/// Gathers a [`RunSummary`].
+#[derive(Default)]
+pub(super) struct RunTally {
+    traffic: TrafficTally,
+    operations: OperationTally,
+}
+
+impl RunTally {
+    /// Takes a decision, or a `progress` or `close` record.
+    pub(super) fn add(&mut self, record: Record) {
+        if record.is_decision() {
+            self.operations.add(&record);
+            self.traffic.add(record);
+        } else if let Some(decision) = self.traffic.update(&record) {
+            self.operations.close(&decision, &record);
         }
-        for record in records {
-            if filter.matches(&record) {
-                operations.add(&record);
+    }
+
+    pub(super) fn into_summary(self) -> RunSummary {
+        let hosts = self.traffic.hosts().into_iter();
+        let hosts = hosts.map(|(host, counts)| HostCounts { host: host.to_owned(), counts });
+        RunSummary {
+            counts: self.traffic.totals(),
+            hosts: hosts.collect(),
+            operations: self.operations.into_summary(),
+        }
+    }
+}
+
+impl RunSummary {
+    /// Reads the chain of a launch's own process. There is no summary if `source` lacks the chain.
+    pub(crate) fn of(
+        source: &LogSource,
+        instance: &str,
+    ) -> anyhow::Result<(Option<Self>, Partial)> {
+        let mut reader = LogReader::open(&source.for_chain(instance), RecordQuery::default())?;
+        let (mut tally, filter) = (None, RecordFilter::default());
+        for record in &mut reader {
+            let tally: &mut RunTally = tally.get_or_insert_default();
+            if record.is_update() || filter.matches(&record) {
                 tally.add(record);
-            } else if record.event() == "close"
-                && let Some(decision) = tally.close(&record)
-            {
-                operations.close(&decision, &record);
             }
         }
-        let hosts = tally
-            .hosts()
-            .into_iter()
-            .map(|(host, counts)| HostCounts { host: host.to_owned(), counts });
-        Ok(Some(Self {
-            counts: tally.totals(),
-            hosts: hosts.collect(),
-            operations: operations.into_summary(),
-        }))
+        Ok((tally.map(RunTally::into_summary), reader.partial()))
     }
 
     /// A heading and a text for each kind of thing that the launch did.
@@ -69,6 +83,12 @@ impl RunSummary {
             let named = hosts(|counts| counts.refusals > 0).map(|hosts| format!(" to {hosts}"));
             plural(self.counts.refusals, "request") + &named.unwrap_or_default()
         });
+        let lines = [("hosts", hosts(Counts::has_allowed)), ("refused", refused)];
+        present(lines).chain(self.operation_lines()).collect()
+    }
+
+    /// The lines for what was done at services.
+    pub(crate) fn operation_lines(&self) -> impl Iterator<Item = (&'static str, String)> {
         let OperationSummary { tokens, refs_pushed, .. } = &self.operations;
         let tokens: Vec<_> = tokens
             .iter()
@@ -81,14 +101,15 @@ impl RunSummary {
             .collect();
         let refs: Vec<_> =
             refs_pushed.iter().map(|own| format!("{} in {}", own.name, own.repository)).collect();
-        let lines = [
-            ("hosts", hosts(Counts::has_allowed)),
-            ("refused", refused),
+        present([
             ("tokens", first_of(&tokens, tokens.len())),
             ("pushed", first_of(&refs, refs.len())),
-        ];
-        lines.into_iter().filter_map(|(heading, text)| Some((heading, text?))).collect()
+        ])
     }
+}
+
+fn present<T>(lines: [(T, Option<String>); 2]) -> impl Iterator<Item = (T, String)> {
+    lines.into_iter().filter_map(|(heading, text)| Some((heading, text?)))
 }
 
 /// The line of a summary for the files that changed, if there is anything to say.

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::host_index::remove_known_hosts;
+use super::host_index::{remove_known_hosts, remove_shared_hosts};
 use super::operations::{OperationSummary, OperationTally};
 use super::tally::{Counts, TrafficGroup, TrafficTally, busiest_hosts};
 use super::unused::{UnusedRule, unused_rules};
-use crate::audit::read::{Entry, Field, LogFiles, LogReader, Record, RecordFilter};
+use crate::audit::read::{Entry, Field, LogReader, LogSource, Partial, RecordFilter};
 use crate::config::Policy;
 use crate::policy::AGENT_API_HOST;
 
@@ -34,6 +34,8 @@ pub(crate) struct TrafficSummary {
     pub unused_rules: Option<Vec<UnusedRule>>,
     /// The number of requests omitted from every host list because there were too many hosts.
     pub requests_to_other_hosts: Option<u64>,
+    #[serde(skip_serializing_if = "Partial::is_whole")]
+    pub partial: Partial,
 }
 
 #[derive(Serialize)]
@@ -65,21 +67,23 @@ impl TrafficSummary {
     /// `top` limits the hosts listed for each agent, and the uploads. `host_index` is a directory
     /// in which to cache the hosts of old segments.
     pub(crate) fn of(
-        log_files: &LogFiles,
+        source: &LogSource,
         filter: &RecordFilter,
         policy: Option<&Policy>,
         host_index: Option<&Path>,
         top: usize,
     ) -> anyhow::Result<Self> {
-        let reader = LogReader::open(log_files, filter.since)?;
+        let mut reader = LogReader::open(source, filter.query())?;
         let is_in_order = reader.is_in_order();
         let (mut tally, mut uploads, mut period) = (TrafficTally::default(), Vec::new(), None);
         let mut operations = OperationTally::default();
-        for record in reader {
-            if record.event() == "close" {
-                if let Some(decision) = tally.close(&record) {
+        for record in &mut reader {
+            if record.is_update() {
+                if let Some(decision) = tally.update(&record) {
                     operations.close(&decision, &record);
-                    rank_upload(&mut uploads, decision, record, top);
+                    let bytes = record.number(Field::BytesUp);
+                    let entry = || Entry { decision, close: Some(Box::new(record)) };
+                    rank_upload(&mut uploads, bytes, entry, top);
                 }
             } else if filter.matches(&record) {
                 let (first, last) = period.unwrap_or((record.ts, record.ts));
@@ -90,10 +94,16 @@ impl TrafficSummary {
                 break;
             }
         }
+        for entry in tally.unclosed() {
+            rank_upload(&mut uploads, entry.number(Field::BytesUp), || entry.clone(), top);
+        }
 
-        let mut new_hosts = by_host(&tally.groups);
+        let (mut new_hosts, mut partial) = (by_host(&tally.groups), reader.partial());
         if let Some(since) = filter.since {
-            remove_known_hosts(&mut new_hosts, log_files, since, host_index)?;
+            if let Err(error) = remove_shared_hosts(&mut new_hosts, source, since) {
+                partial.add(Partial::of_store_error(&error));
+            }
+            remove_known_hosts(&mut new_hosts, &source.files, since, host_index)?;
         }
         let mut new_hosts: Vec<_> = new_hosts.into_values().collect();
         new_hosts.sort_by_key(|host| Reverse(host.first));
@@ -114,15 +124,21 @@ impl TrafficSummary {
             operations: operations.into_summary(),
             unused_rules: policy.map(|policy| unused_rules(policy, &tally.groups, &filter.agent)),
             requests_to_other_hosts: Some(tally.uncounted).filter(|&count| count > 0),
+            partial,
         })
     }
 }
 
-fn rank_upload(largest: &mut Vec<(u64, Entry)>, decision: Record, close: Record, top: usize) {
-    let bytes = close.number(Field::BytesUp).unwrap_or(0);
+fn rank_upload(
+    largest: &mut Vec<(u64, Entry)>,
+    bytes: Option<u64>,
+    entry: impl FnOnce() -> Entry,
+    top: usize,
+) {
+    let bytes = bytes.unwrap_or(0);
     let rank = largest.partition_point(|(other, _)| *other >= bytes);
     if bytes > 0 && rank < top {
-        largest.insert(rank, (bytes, Entry { decision, close: Some(Box::new(close)) }));
+        largest.insert(rank, (bytes, entry()));
         largest.truncate(top);
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::audit::read::{Field, Record};
+use crate::audit::read::{Entry, Field, Record};
 
 /// An agent can generate unlimited host names. Beyond this many groups, further traffic is counted
 /// only in the agent's totals.
@@ -20,6 +20,13 @@ pub(crate) struct Counts {
     pub refusals: u64,
     pub bytes_up: u64,
     pub bytes_down: u64,
+    /// The exchanges with no `close` record. They may have carried more bytes than are counted.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unclosed: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// One agent's traffic in one session to one host and port.
@@ -42,7 +49,7 @@ pub(crate) struct TrafficTally {
     by_key: HashMap<Box<[u8]>, usize>,
     key: Vec<u8>,
     /// The exchanges whose `close` record has not been seen yet, keyed by id.
-    open: HashMap<Box<str>, (usize, Record)>,
+    open: HashMap<Box<str>, (usize, Entry)>,
 }
 
 impl TrafficTally {
@@ -52,26 +59,42 @@ impl TrafficTally {
         let refusals = if is_allowed { 0 } else { requests };
         self.groups[group].counts += Counts { requests, refusals, ..Counts::default() };
         if let Some(id) = decision.get(Field::Id).filter(|_| is_allowed) {
-            self.open.insert(id.into(), (group, decision));
+            self.groups[group].counts.unclosed += 1;
+            self.open.insert(id.into(), (group, decision.into()));
         }
     }
 
-    /// Adds the byte counts of `close`. Returns the matching decision, if that decision was
-    /// counted.
-    pub(crate) fn close(&mut self, close: &Record) -> Option<Record> {
-        let (group, decision) = self.open.remove(close.get(Field::Id)?)?;
-        let [bytes_up, bytes_down] =
-            [Field::BytesUp, Field::BytesDown].map(|field| close.number(field).unwrap_or(0));
-        self.groups[group].counts += Counts { bytes_up, bytes_down, ..Counts::default() };
+    /// Adds the bytes of a `progress` or `close` record. For a `close` record, returns the matching
+    /// decision, if that decision was counted.
+    pub(crate) fn update(&mut self, update: &Record) -> Option<Record> {
+        let (id, (group, entry)) = self.open.remove_entry(update.get(Field::Id)?)?;
+        let fields = [Field::BytesUp, Field::BytesDown];
+        let [bytes_up, bytes_down] = fields.map(|field| update.number(field).unwrap_or(0));
+        let [counted_up, counted_down] = fields.map(|field| entry.number(field).unwrap_or(0));
+        self.groups[group].counts += Counts {
+            bytes_up: bytes_up.saturating_sub(counted_up),
+            bytes_down: bytes_down.saturating_sub(counted_down),
+            ..Counts::default()
+        };
+        if !update.is_close() {
+            self.open.insert(id, (group, Entry { close: Some(update.clone().into()), ..entry }));
+            return None;
+        }
+        self.groups[group].counts.unclosed -= 1;
         if bytes_down == 0 {
-            self.groups[group].unreached += u64::from(match close.get(Field::Outcome) {
+            self.groups[group].unreached += u64::from(match update.get(Field::Outcome) {
                 Some(
                     "dns_error" | "connect_failed" | "upstream_tls_error" | "audit_unavailable",
                 ) => true,
                 outcome => outcome == Some("timeout") && bytes_up == 0,
             });
         }
-        Some(decision)
+        Some(entry.decision)
+    }
+
+    /// The exchanges with no `close` record so far.
+    pub(super) fn unclosed(&self) -> impl Iterator<Item = &Entry> {
+        self.open.values().map(|(_, entry)| entry)
     }
 
     pub(super) fn awaits_closes(&self) -> bool {
@@ -156,5 +179,6 @@ impl AddAssign for Counts {
         self.refusals = self.refusals.saturating_add(more.refusals);
         self.bytes_up = self.bytes_up.saturating_add(more.bytes_up);
         self.bytes_down = self.bytes_down.saturating_add(more.bytes_down);
+        self.unclosed = self.unclosed.saturating_add(more.unclosed);
     }
 }

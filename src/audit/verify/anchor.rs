@@ -17,10 +17,15 @@ pub(crate) struct ChainHead {
     pub seq: u64,
     pub ts: Timestamp,
     pub hash: String,
+    /// The number of the chain's records that were read, and of those that are not yet signed.
+    #[serde(skip)]
+    pub(super) records: u64,
+    #[serde(skip)]
+    pub(super) unsigned: u64,
 }
 
 /// An external claim that a chain contains this record.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Anchor {
     pub(super) instance: String,
     pub(super) head: Head,
@@ -44,7 +49,7 @@ impl Anchor {
     pub(crate) fn read_all(path: &Path) -> anyhow::Result<Vec<Self>> {
         let heads = read_text(path).map_err(Into::into).and_then(|text| parse(&text));
         let heads = heads.with_context(|| format!("cannot read heads from {}", path.display()))?;
-        let anchor = |ChainHead { instance, seq, ts, hash }| {
+        let anchor = |ChainHead { instance, seq, ts, hash, .. }| {
             let source = path.display().to_string();
             Self { instance, head: Head { seq, hash }, ts: Some(ts), source }
         };
@@ -79,12 +84,13 @@ fn parse(text: &str) -> anyhow::Result<Vec<ChainHead>> {
 fn parse_line(fields: &[&str]) -> Option<ChainHead> {
     let &[instance, seq, ts, hash] = fields else { return None };
     let (seq, ts) = (seq.parse().ok()?, ts.parse().ok()?);
-    Some(ChainHead { instance: instance.to_owned(), seq, ts, hash: hash.to_owned() })
+    let (instance, hash) = (instance.to_owned(), hash.to_owned());
+    Some(ChainHead { instance, seq, ts, hash, records: 0, unsigned: 0 })
 }
 
 impl fmt::Display for ChainHead {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { instance, seq, ts, hash } = self;
+        let Self { instance, seq, ts, hash, .. } = self;
         write!(f, "head {instance} {seq} {ts:.6} {hash}")
     }
 }

@@ -15,6 +15,11 @@ use crate::sys::text::plural;
 #[derive(Default)]
 pub(super) struct ChainVerifier<'a> {
     pub anchors: Vec<Anchor>,
+    /// The records come from the shared log, whose own removals do not explain a gap in a file.
+    pub is_shared: bool,
+    /// The chain's process is known to be running, perhaps on another machine.
+    pub is_running: bool,
+    records: u64,
     /// The last segment, if it has no records, and the sequence number in its file name.
     pub empty_last_segment: Option<(FileLine<'a>, u64)>,
     /// The first record, if its sequence number is not 1. Only a `prune` record can authenticate
@@ -85,6 +90,7 @@ impl<'a> ChainVerifier<'a> {
         keys: &[PublicKey],
         report: &mut VerifyReport,
     ) {
+        self.records += 1;
         let (body, hash) = split_hash(line).unwrap_or((line, ""));
         let this =
             RecordSummary { seq: record.seq, ts: record.ts, hash: hash.to_owned(), location };
@@ -124,6 +130,9 @@ impl<'a> ChainVerifier<'a> {
                 self.check_signature(record, body, last_hash, keys, report)
             }
             "prune" if is_linked => self.prunes.extend(serde_json::from_slice(line)),
+            "prune_shared" if is_linked && self.is_shared => {
+                self.prunes.extend(serde_json::from_slice(line));
+            }
             _ => {}
         }
         for anchor in self.anchors.iter().filter(|w| w.head.seq == seq && w.head.hash != hash) {
@@ -208,7 +217,7 @@ impl<'a> ChainVerifier<'a> {
         } else if !is_authenticated {
             let message = format_args!("nothing in chain {instance} is signed");
             report.add(FindingKind::Forged, self.unsigned.map(|(from, _)| from), message);
-        } else if !has_ended && !is_being_written(head.location.0) {
+        } else if !has_ended && !self.is_running && !is_being_written(head.location.0) {
             let message = format_args!(
                 "chain {instance} has no final checkpoint: its process was killed, runs \
                  elsewhere, or lost its last records"
@@ -216,9 +225,11 @@ impl<'a> ChainVerifier<'a> {
             report.add(FindingKind::Unfinished, Some(head.location), message);
         }
         let signed = u64::from(!self.has_checkpoint && opening_checkpoint.is_some());
-        report.unsigned += self.unsigned.map_or(0, |(_, count)| count - signed);
+        let unsigned = self.unsigned.map_or(0, |(_, count)| count - signed);
+        report.unsigned += unsigned;
         let RecordSummary { seq, ts, hash, .. } = head.clone();
-        report.heads.push(ChainHead { instance: instance.to_owned(), seq, ts, hash });
+        let (instance, records) = (instance.to_owned(), self.records);
+        report.heads.push(ChainHead { instance, seq, ts, hash, records, unsigned });
     }
 
     /// A process may be killed after creating its next segment and before writing to it.

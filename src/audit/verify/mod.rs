@@ -8,6 +8,9 @@ mod anchor;
 mod chain;
 mod prefix;
 mod segment;
+mod shared;
+mod shared_prefix;
+mod with_store;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,12 +23,15 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::key::PublicKey;
-use super::read::{Field, Line, Lines, LogFile, LogFiles, Record, ScanProgress};
+use super::read::{Field, Line, Lines, LogFile, LogFiles, Partial, Record, ScanProgress};
 use super::segment::is_being_written;
 pub(crate) use anchor::{Anchor, ChainHead};
 use chain::ChainVerifier;
 pub(super) use prefix::{PrefixVerifier, PruneBoundary};
 use segment::{SegmentContents, check_copies};
+pub(super) use shared::SharedChains;
+pub(super) use shared_prefix::SharedPrefixVerifier;
+pub(crate) use with_store::{TrustedKeys, signers, verify_with_store};
 
 /// Findings beyond this limit are counted but not listed.
 const MAX_FINDINGS: usize = 1000;
@@ -36,6 +42,11 @@ pub(crate) struct VerifyReport {
     pub records: u64,
     pub chains: usize,
     pub files: usize,
+    /// How many of the records are in the shared log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<u64>,
+    #[serde(skip_serializing_if = "Partial::is_whole")]
+    pub partial: Partial,
     /// The number of records after their chain's last checkpoint.
     pub unsigned: u64,
     pub problems: Vec<VerifyFinding>,
@@ -65,6 +76,7 @@ enum FindingKind {
     Forged,
     Misnamed,
     Misdated,
+    Misindexed,
     EmptySegment,
     ConflictingCopy,
     MissingSegment,
@@ -75,7 +87,7 @@ enum FindingKind {
     Pruned,
 }
 
-/// A file path and a line number.
+/// A file path and a line number. In the shared log, `store:INSTANCE` and a sequence number.
 #[derive(Clone, Copy)]
 struct FileLine<'a>(&'a Path, u64);
 

@@ -43,6 +43,15 @@ pub(in crate::audit) struct PruneBoundary {
     pub next: Option<String>,
 }
 
+impl From<&PruneRecord> for PruneBoundary {
+    fn from(prune: &PruneRecord) -> Self {
+        Self {
+            last: Head { seq: prune.through, hash: prune.head.clone() },
+            next: prune.next.clone(),
+        }
+    }
+}
+
 impl<'a> PrefixVerifier<'a> {
     /// `known` must have been read before `chains` were listed.
     pub(in crate::audit) fn new(
@@ -58,9 +67,7 @@ impl<'a> PrefixVerifier<'a> {
     pub(in crate::audit) fn boundaries(&self) -> impl Iterator<Item = (&str, PruneBoundary)> {
         let prunes = self.prunes.get_or_init(|| signed_prunes(self.chains, self.keys));
         prunes.iter().filter_map(|(chain, prunes)| {
-            let PruneRecord { through, head, next, .. } =
-                prunes.iter().max_by_key(|m| m.through)?.clone();
-            Some((chain.as_str(), PruneBoundary { last: Head { seq: through, hash: head }, next }))
+            Some((chain.as_str(), prunes.iter().max_by_key(|prune| prune.through)?.into()))
         })
     }
 

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use clap::Args;
 
 use super::rows::{RowFormat, RowPrinter};
-use super::{LogContext, QueryArgs};
+use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::{FollowEvent, JoinedEntries, LogFollower};
 use crate::cli::{Context, Outcome, SUCCESS};
 use crate::sys::text::{notice, printable};
@@ -37,12 +37,15 @@ pub(in crate::cli) struct TailArgs {
 impl ListArgs {
     pub(super) fn run(self, context: &Context) -> Outcome {
         let format = self.format(context)?;
-        let LogContext { log_files, stdout, policy, .. } = self.query.open(context)?;
+        let LogContext { source, stdout, policy, .. } = self.query.open(context)?;
         let mut rows = RowPrinter::new(stdout, format)?;
-        JoinedEntries::open(&log_files, &self.query.filter)?
-            .try_for_each(|entry| rows.add(&entry))?;
+        let mut entries = JoinedEntries::open(&source, &self.query.filter)?;
+        let printed = entries.try_for_each(|entry| rows.add(&entry));
         rows.stdout.end_progress();
-        rows.flush()?;
+        let printed = printed.and_then(|()| rows.flush());
+        // Someone who reads only the first lines, through `head`, is told too.
+        warn_if_partial(&entries.partial());
+        printed?;
         if format == RowFormat::Table && rows.count == 0 {
             notice("no decision matches");
             let agents = self.query.filter.agent.iter();
@@ -66,15 +69,22 @@ impl ListArgs {
 impl TailArgs {
     pub(super) fn run(self, context: &Context) -> Outcome {
         let (format, query) = (self.list.format(context)?, &self.list.query);
-        let LogContext { log_files, stdout, .. } = query.open(context)?;
+        let LogContext { source, stdout, .. } = query.open(context)?;
         let mut rows = RowPrinter::new(stdout, format)?;
-        let mut follower = LogFollower::open(&log_files, &query.filter, self.lines as usize)?;
+        if !self.follow {
+            let (entries, partial) = source.latest_decisions(&query.filter, self.lines as usize)?;
+            rows.stdout.end_progress();
+            entries.iter().try_for_each(|entry| rows.add(entry))?;
+            rows.flush()?;
+            warn_if_partial(&partial);
+            return SUCCESS;
+        }
+        let mut follower = LogFollower::open(&source, &query.filter, self.lines as usize)?;
         rows.stdout.end_progress();
         follower.latest().try_for_each(|entry| rows.add(&entry))?;
         rows.flush()?;
-        if !self.follow {
-            return SUCCESS;
-        }
+        let mut partial = follower.partial();
+        warn_if_partial(&partial);
         loop {
             std::thread::sleep(POLL);
             follower.refresh()?;
@@ -83,6 +93,9 @@ impl TailArgs {
                 FollowEvent::Closed(entry) => rows.add_close(&entry),
             })?;
             rows.flush()?;
+            if std::mem::replace(&mut partial, follower.partial()) != partial {
+                warn_if_partial(&partial);
+            }
         }
     }
 }

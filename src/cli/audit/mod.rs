@@ -1,11 +1,15 @@
 //! `egret audit`
 
 mod echo;
+mod events;
+mod jobs;
+mod keys;
 mod list;
 mod progress;
 mod prune;
 mod replay;
 mod rows;
+mod ship;
 mod suggest;
 mod summary;
 mod verify;
@@ -16,7 +20,7 @@ use anyhow::anyhow;
 use clap::{Args, Subcommand};
 
 use super::{Context, Outcome};
-use crate::audit::read::{LogFiles, RecordFilter};
+use crate::audit::read::{LogFiles, LogSource, Partial, RecordFilter};
 use crate::config::Policy;
 use crate::control::Operator;
 use crate::sys::text::notice;
@@ -31,6 +35,10 @@ pub(super) enum Command {
     Tail(list::TailArgs),
     /// Summarize a period: agents, new hosts, uploads, shared hosts and unused rules
     Summary(summary::SummaryArgs),
+    /// Show the jobs behind some decisions: who started each job, and what else it did
+    Jobs(jobs::JobsArgs),
+    /// Print what operators and programs did: tokens, grants, approvals, reloads, runs and more
+    Events(events::EventsArgs),
     /// Check that no record was changed or removed. Exits 1 if one was
     Verify(verify::VerifyArgs),
     /// Print the rules that would allow an agent's refused requests
@@ -39,6 +47,10 @@ pub(super) enum Command {
     Replay(replay::ReplayArgs),
     /// Compress and remove old segments now, according to audit.retain
     Prune(prune::PruneArgs),
+    /// Print the public keys of every machine that the store knows, for `verify --key`
+    Keys,
+    /// Send what ended processes left on this disk to the shared log and the collector
+    Ship,
 }
 
 /// Selects the log to read.
@@ -59,9 +71,9 @@ struct QueryArgs {
     filter: RecordFilter,
 }
 
-/// The log files, and the other state that a subcommand needs to read them.
+/// The log, and the other state that a subcommand needs to read it.
 struct LogContext {
-    log_files: LogFiles,
+    source: LogSource,
     stdout: ProgressOutput,
     /// `None` for another machine's log.
     operator: Option<Operator>,
@@ -78,23 +90,36 @@ impl Command {
             Self::Suggest(suggest) => suggest.run(context),
             Self::Replay(replay) => replay.run(context),
             Self::Prune(prune) => prune.run(context),
+            Self::Jobs(jobs) => jobs.run(context),
+            Self::Events(events) => events.run(context),
+            Self::Keys => keys::run(context),
+            Self::Ship => ship::run(context),
         }
     }
 }
 
 impl SourceArgs {
     fn open(&self, context: &Context) -> anyhow::Result<LogContext> {
-        let (log_files, operator, policy) = if self.paths.is_empty() {
+        let (source, operator, policy) = if self.paths.is_empty() {
             let (operator, policy) = context.operator_with_fallback()?;
-            if !operator.paths.audit.exists() {
+            if !operator.paths.audit.exists() && !operator.audit.shared {
                 notice(format_args!("there is no log in {} yet", operator.paths.audit.display()));
             }
-            (LogFiles::local(&operator.paths.audit), Some(operator), policy)
+            (LogSource::new(&operator.paths), Some(operator), policy)
         } else {
-            (LogFiles::from_paths(&self.paths)?, None, context.policy().ok())
+            let policy = context.policy().ok();
+            let files = LogSource::from(LogFiles::from_paths(&self.paths)?);
+            (files.with_store(&context.paths(policy.as_ref()).store), None, policy)
         };
-        let (stdout, log_files) = ProgressOutput::new(&log_files);
-        Ok(LogContext { log_files, stdout, operator, policy })
+        let (stdout, files) = ProgressOutput::new(&source.files);
+        Ok(LogContext { source: source.with_files(files), stdout, operator, policy })
+    }
+}
+
+/// Says on standard error what an answer leaves out, if anything.
+pub(super) fn warn_if_partial(partial: &Partial) {
+    if !partial.is_whole() {
+        notice(format_args!("warning: {partial}"));
     }
 }
 

@@ -6,7 +6,7 @@ use clap::Args;
 use super::rows::size;
 use crate::audit::retention::{self, PruneMode};
 use crate::cli::{Context, DENIED, Outcome, SUCCESS, output};
-use crate::sys::text::{notice, printable};
+use crate::sys::text::{notice, plural, printable};
 
 #[derive(Args)]
 pub(in crate::cli) struct PruneArgs {
@@ -24,6 +24,13 @@ impl PruneArgs {
         )?;
         let mode = if self.dry_run { PruneMode::DryRun } else { PruneMode::Apply };
         let report = retention::prune(&operator.paths, &operator.audit, retain, mode)?;
+        if let Some(export) = operator.export.as_ref().filter(|_| !self.dry_run) {
+            export.start(&operator.paths.audit, None);
+        }
+        if report.unshipped > 0 {
+            let segments = plural(report.unshipped, "segment");
+            notice(format_args!("note: kept until shipped, as by `egret audit ship`: {segments}"));
+        }
         for problem in &report.problems {
             notice(format_args!("warning: {}", retention::kept_chain_warning(problem)));
         }
@@ -41,6 +48,13 @@ impl PruneArgs {
             for path in paths {
                 output::line(format_args!("{verb} {}", printable(&path.to_string_lossy())))?;
             }
+        }
+        if let Some(count) = report.shared_removed {
+            output::line(format_args!(
+                "{} {} from the shared log",
+                verbs[1],
+                plural(count, "record")
+            ))?;
         }
         output::line(format_args!("{} kept", size(report.bytes_kept)))?;
         outcome

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::rows::{RowFormat, RowPrinter, caller, request};
-use super::{LogContext, QueryArgs};
+use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::{Entry, Field, JoinedEntries};
 use crate::audit::review::{ReplayResult, Replayer};
 use crate::cli::{Context, Outcome, SUCCESS};
@@ -29,12 +29,13 @@ impl ReplayArgs {
         let mut policy_paths = context.policy_paths();
         policy_paths.policy = self.candidate;
         let candidate = policy_paths.load(&mut WatchedFiles::default())?;
-        let LogContext { log_files, stdout, policy, .. } = self.query.open(context)?;
+        let LogContext { source, stdout, policy, .. } = self.query.open(context)?;
         let tokens = context.operator_or_default(policy.as_ref()).read(Store::all_tokens)?;
         let mut replayer = Replayer::new(&candidate, policy.as_ref(), &tokens);
         let mut rows = RowPrinter::new(stdout, RowFormat::Table)?;
         let (mut total, mut changes) = (0, BTreeMap::<_, u64>::new());
-        for entry in JoinedEntries::open(&log_files, &self.query.filter)? {
+        let mut entries = JoinedEntries::open(&source, &self.query.filter)?;
+        for entry in &mut entries {
             total += entry.decision.request_count();
             let Some(result) = replayer.replay(&entry) else { continue };
             *changes.entry(result.decision).or_default() += entry.decision.request_count();
@@ -56,6 +57,7 @@ impl ReplayArgs {
             "of {total}: {allowed} would now be allowed, {refused} refused, {held} held \
              for a person, and {unknown} cannot be determined from the log"
         ));
+        warn_if_partial(&entries.partial());
         let limited = candidate.layers.agents.keys().filter(|a| replayer.changes_limits(a, None));
         for agent in limited {
             notice(format_args!(

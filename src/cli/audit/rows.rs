@@ -7,9 +7,13 @@ use bytesize::ByteSize;
 
 use super::progress::ProgressOutput;
 use crate::audit::read::{Entry, Field};
+use crate::audit::review::Counts;
 use crate::sys::text::{printable, printable_json};
 
 const BUFFER: usize = 32 << 10;
+
+pub(super) const UNCLOSED_NOTE: &str =
+    "A size with + is a minimum: a request or tunnel is still open, or its proxy was killed.";
 
 #[rustfmt::skip]
 const CSV_FIELDS: [Field; 35] = {
@@ -133,8 +137,7 @@ fn row(entry: &Entry, time: jiff::Timestamp, decision: &str) -> String {
         None if entry.awaits_close() => "open",
         None => "-",
     };
-    let [up, down] = [Field::BytesUp, Field::BytesDown]
-        .map(|field| entry.number(field).map_or("-".to_owned(), size));
+    let [up, down] = [Field::BytesUp, Field::BytesDown].map(|field| size_of_entry(entry, field));
     let (time, caller) = (format!("{time:.3}"), caller(entry));
     let cells =
         [&time, text(Field::Id), decision, &caller, text(Field::Reason), result, &up, &down];
@@ -171,4 +174,15 @@ pub(super) fn request(entry: &Entry) -> String {
 
 pub(super) fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
+}
+
+pub(super) fn size_of_entry(entry: &Entry, field: Field) -> String {
+    let mark = if entry.awaits_close() { "+" } else { "" };
+    entry.number(field).map_or("-".to_owned(), |bytes| size(bytes) + mark)
+}
+
+/// The bytes up and down.
+pub(super) fn sizes(counts: Counts) -> [String; 2] {
+    let mark = if counts.unclosed > 0 { "+" } else { "" };
+    [counts.bytes_up, counts.bytes_down].map(|bytes| size(bytes) + mark)
 }

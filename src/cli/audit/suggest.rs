@@ -6,7 +6,7 @@ use anyhow::bail;
 use clap::Args;
 use serde_json::json;
 
-use super::{LogContext, QueryArgs};
+use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::LogReader;
 use crate::audit::review::Suggestion;
 use crate::cli::{Context, Outcome, SUCCESS, output};
@@ -24,15 +24,19 @@ impl SuggestArgs {
         let filter = &self.query.filter;
         let [agent] = &filter.agent[..] else { bail!("name one agent, with --agent") };
         let policy = context.policy()?;
-        let LogContext { log_files, stdout, operator, .. } = self.query.open(context)?;
+        let LogContext { source, stdout, operator, .. } = self.query.open(context)?;
         let tokens = operator.unwrap_or_else(|| context.state(&policy)).read(Store::all_tokens)?;
-        let decisions =
-            LogReader::open(&log_files, filter.since)?.filter(|record| filter.matches(record));
+        let mut reader = LogReader::open(&source, filter.query())?;
+        let decisions = reader.by_ref().filter(|record| filter.matches(record));
         let suggestion = Suggestion::from_decisions(&policy, &tokens, agent, decisions)?;
         drop(stdout);
+        let partial = reader.partial();
         if context.json {
             let mut fields = json!(suggestion);
             fields["policy"] = suggestion.policy();
+            if !partial.is_whole() {
+                fields["partial"] = json!(partial);
+            }
             output::json(&fields)?;
         } else {
             write!(io::stdout(), "{suggestion}")?;
@@ -40,6 +44,7 @@ impl SuggestArgs {
                 notice("there is no rule to add");
             }
         }
+        warn_if_partial(&partial);
         SUCCESS
     }
 }

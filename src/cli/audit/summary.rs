@@ -5,8 +5,8 @@ use std::io;
 
 use clap::Args;
 
-use super::rows::{caller, request, size};
-use super::{LogContext, QueryArgs};
+use super::rows::{UNCLOSED_NOTE, caller, request, size_of_entry, sizes};
+use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::Field;
 use crate::audit::review::{Counts, OperationSummary, TrafficSummary};
 use crate::cli::output::{self, joined, or_dash, time};
@@ -33,12 +33,12 @@ pub(in crate::cli) struct SummaryArgs {
 impl SummaryArgs {
     pub(super) fn run(mut self, context: &Context) -> Outcome {
         self.query.filter.all = true;
-        let LogContext { log_files, stdout, operator, policy } = self.query.open(context)?;
+        let LogContext { source, stdout, operator, policy } = self.query.open(context)?;
         let (index, top) = (operator.as_ref().map(|s| &*s.paths.host_index), usize::from(self.top));
-        let summary =
-            TrafficSummary::of(&log_files, &self.query.filter, policy.as_ref(), index, top)?;
+        let summary = TrafficSummary::of(&source, &self.query.filter, policy.as_ref(), index, top)?;
         drop(stdout);
         if context.json { output::json(&summary) } else { print(&summary, top) }?;
+        warn_if_partial(&summary.partial);
         SUCCESS
     }
 }
@@ -48,7 +48,10 @@ fn print(summary: &TrafficSummary, top: usize) -> io::Result<()> {
         notice("no decision matches");
         return Ok(());
     };
-    output::line(format_args!("Decisions from {} to {}", time(first), time(last)))?;
+    // The warning on standard error would not be in a saved report.
+    let partial = (!summary.partial.is_whole()).then(|| format!(" ({})", summary.partial));
+    let (first, last, partial) = (time(first), time(last), partial.unwrap_or_default());
+    output::line(format_args!("Decisions from {first} to {last}{partial}"))?;
     let name = |agent: &Option<String>| {
         shorten(agent.as_deref().unwrap_or("(no credentials)"), NAME_WIDTH)
     };
@@ -71,11 +74,10 @@ fn print(summary: &TrafficSummary, top: usize) -> io::Result<()> {
     let headings = [&["HOST", "FIRST SEEN", "AGENTS"][..], &COUNTS].concat();
     section("Hosts first seen in this period", &headings, new, top)?;
     let uploads = summary.largest_uploads.iter().map(|entry| {
-        let (bytes, id) =
-            (entry.number(Field::BytesUp).unwrap_or(0), or_dash(entry.get(Field::Id)));
+        let id = or_dash(entry.get(Field::Id));
         let (caller, request) =
             (shorten(&caller(entry), NAME_WIDTH), shorten(&request(entry), REQUEST_WIDTH));
-        vec![size(bytes), time(entry.decision.ts), id, caller, request]
+        vec![size_of_entry(entry, Field::BytesUp), time(entry.decision.ts), id, caller, request]
     });
     section("Largest uploads", &["UP", "TIME", "ID", "AGENT", "REQUEST"], uploads, top)?;
     let shared = summary.shared_hosts.iter();
@@ -98,6 +100,9 @@ fn print(summary: &TrafficSummary, top: usize) -> io::Result<()> {
             section("Rules that nothing used", &["RULE", "LAYER", "OF", "LIST"], rules, top)?;
         }
         None => notice("unused rules are shown only with a policy and all of each agent's traffic"),
+    }
+    if summary.agents.iter().any(|agent| agent.counts.unclosed > 0) {
+        output::line(format_args!("\n{UNCLOSED_NOTE}"))?;
     }
     if let Some(count) = summary.requests_to_other_hosts {
         notice(format_args!(
@@ -165,8 +170,8 @@ fn shorten(text: &str, width: usize) -> String {
 }
 
 fn row_with_counts<const N: usize>(first: [String; N], counts: Counts) -> Vec<String> {
-    let Counts { requests, refusals, bytes_up, bytes_down } = counts;
-    let counts = [requests.to_string(), refusals.to_string(), size(bytes_up), size(bytes_down)];
+    let [up, down] = sizes(counts);
+    let counts = [counts.requests.to_string(), counts.refusals.to_string(), up, down];
     first.into_iter().chain(counts).collect()
 }
 

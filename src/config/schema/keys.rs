@@ -459,6 +459,13 @@ const AUDIT: Schema = Object(&[
     key("checkpointEvery", &DURATION, "How long a record may remain unsigned."),
     key("retain", &RETAIN, "Retention of old segments. By default, all are kept."),
     key("stdout", &Boolean, "Whether `egret serve` copies its records to standard output."),
+    key("shared", &Boolean, "Whether every record is copied to the PostgreSQL store."),
+    key("export", &EXPORT, "An OpenTelemetry collector that is sent every record."),
+]);
+
+const EXPORT: Schema = Object(&[
+    required("otlp", &Text("https://collector.example.org:4318"), "The OTLP/HTTP endpoint."),
+    key("headers", &Map(&AnyOf(&[Text("value"), SECRET_SOURCE])), "Headers, or their sources."),
 ]);
 
 const RETAIN: Schema = Object(&[

@@ -1,11 +1,14 @@
 //! `audit`: where the audit log is written, and how long it is kept.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use strum::EnumString;
 
+use super::audit_export::ExportSettings;
 use crate::config::syntax::document::Node;
+use crate::store::Location;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct AuditSettings {
@@ -18,6 +21,8 @@ pub(crate) struct AuditSettings {
     /// `None` means that segments are never removed or compressed.
     pub retain: Option<Retention>,
     pub stdout: bool,
+    pub shared: bool,
+    pub export: Option<Arc<ExportSettings>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,13 +51,20 @@ impl Default for AuditSettings {
             checkpoint_interval: Duration::from_secs(5),
             retain: None,
             stdout: false,
+            shared: false,
+            export: None,
         }
     }
 }
 
 impl AuditSettings {
-    pub(in crate::config) fn read(root: Node<'_>) -> Self {
+    pub(in crate::config) fn read(root: Node<'_>, store: Option<&Location>) -> Self {
         let default = Self::default();
+        let shared = root.at("audit.shared").filter(|node| node.boolean() == Some(true));
+        let is_sqlite = root.at("store.url").is_none() || store.and_then(Location::file).is_some();
+        if let Some(node) = shared.filter(|_| is_sqlite) {
+            node.error("the shared log needs a PostgreSQL store: set store.url");
+        }
         Self {
             dir: root.at("audit.dir").and_then(Node::path),
             durability: root.at("audit.sync").and_then(Node::keyword).unwrap_or(default.durability),
@@ -70,6 +82,8 @@ impl AuditSettings {
                 .unwrap_or(default.checkpoint_interval),
             retain: root.at("audit.retain").map(Retention::read),
             stdout: root.at("audit.stdout").and_then(Node::boolean).unwrap_or(default.stdout),
+            shared: shared.is_some(),
+            export: root.at("audit.export").and_then(ExportSettings::read).map(Arc::new),
         }
     }
 }

@@ -6,6 +6,7 @@
 pub(super) mod agents;
 pub(super) mod agents_listen;
 pub(super) mod audit;
+pub(super) mod audit_export;
 mod conditions;
 pub(super) mod credentials;
 mod lists;

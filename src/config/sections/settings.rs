@@ -53,6 +53,7 @@ impl Settings {
         definitions: &Definitions,
         watched: &mut WatchedFiles,
     ) -> Self {
+        let store = root.at("store.url").and_then(read_location);
         Self {
             listen: proxy::read_listen(root),
             listener: root.at("proxy.tls").and_then(TlsListenerConfig::read),
@@ -79,9 +80,9 @@ impl Settings {
             tls: TlsSettings::read(root),
             timeouts: Timeouts::read(root),
             proxy_limits: ProxyLimits::read(root),
-            audit: AuditSettings::read(root),
+            audit: AuditSettings::read(root, store.as_ref()),
             record_paths: root.at("audit.paths").and_then(Node::boolean).unwrap_or(true),
-            store: root.at("store.url").and_then(read_location),
+            store,
             max_stale: root
                 .at("store.maxStale")
                 .and_then(Node::duration)

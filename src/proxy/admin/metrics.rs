@@ -14,6 +14,7 @@ use strum::VariantArray;
 
 use super::status::StatusSources;
 use crate::audit::Outcome;
+use crate::audit::ship::Lag;
 use crate::limits::{AgentCounters, Direction};
 use crate::policy::{AllowReason, DenyReason};
 
@@ -100,6 +101,12 @@ impl MetricFamilies {
             }),
         );
         all.add_services(&agent_counters);
+        all.add_lags(&sources.lags);
+        all.gauge(
+            "ca_expiry_timestamp_seconds",
+            "When the certificate authority expires",
+            sources.ca_files.expiry().map(|time| sample([], time.as_second().unsigned_abs())),
+        );
 
         all.gauge(
             "policy_info",
@@ -129,6 +136,33 @@ impl MetricFamilies {
             all.gauge(name, help, [sample([], value)]);
         }
         all
+    }
+
+    fn add_lags(&mut self, lags: &[Arc<Lag>]) {
+        let each = |read: fn(&Lag) -> u64| {
+            lags.iter().map(move |lag| sample([("destination", lag.destination)], read(lag)))
+        };
+        self.gauge(
+            "audit_lag_records",
+            "This process's records that wait to be shipped",
+            each(Lag::records),
+        );
+        self.gauge(
+            "audit_lag_seconds",
+            "How long the oldest of them has waited",
+            each(Lag::seconds),
+        );
+        self.gauge(
+            "audit_lag_chains",
+            "Chains of ended processes that wait to be shipped",
+            each(|lag| lag.ended_chains.load(Relaxed)),
+        );
+        self.counter("audit_shipped", "Records shipped", each(|lag| lag.shipped.load(Relaxed)));
+        self.counter(
+            "audit_ship_failures",
+            "Failed attempts to ship",
+            each(|lag| lag.failures.load(Relaxed)),
+        );
     }
 
     fn add_services(&mut self, agents: &[Arc<AgentCounters>]) {

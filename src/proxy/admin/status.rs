@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
+use crate::audit::ship::Lag;
 use crate::control::ControlPlane;
 use crate::proxy::conn::Drain;
 use crate::proxy::exchange::Registry;
 use crate::proxy::record::Recorder;
+use crate::tls::CaFiles;
 
 pub(crate) struct StatusSources {
     pub control: Arc<ControlPlane>,
     pub recorder: Arc<Recorder>,
     pub registry: Arc<Registry>,
     pub drain: Drain,
+    pub lags: Vec<Arc<Lag>>,
+    pub ca_files: CaFiles,
 }
 
 impl StatusSources {

@@ -1,6 +1,7 @@
 //! One allowed request or tunnel.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::StatusCode;
 use parking_lot::Mutex;
@@ -8,7 +9,7 @@ use parking_lot::Mutex;
 use super::admission::Admission;
 use super::authorization::AuthzState;
 use super::completion::Completion;
-use crate::audit::{ExchangeId, Outcome, Via, WriteReceipt};
+use crate::audit::{Event, ExchangeId, Outcome, Via, WriteReceipt};
 use crate::identity::{Caller, Snapshot};
 use crate::policy::{AGENT_API_HOST, Approval, Denial, Permit, Protocol, Scheme, Target};
 use crate::protocol::model::Tokens;
@@ -105,6 +106,13 @@ impl Exchange {
 
     pub(crate) fn set_tokens(&self, tokens: Tokens, is_estimate: bool) {
         self.completion.tokens.get_or_init(|| Box::new((tokens, is_estimate)));
+    }
+
+    /// Records the bytes so far if that is due, so that they are known if the process is killed.
+    pub(crate) fn record_progress(&self, now: Instant) {
+        if let Some(progress) = self.completion.take_progress(self.request.id, now) {
+            self.recorder.record_event(&self.caller(), &Event::Progress(progress));
+        }
     }
 
     /// Whether the request was given a connection, so that the origin may have received it.

@@ -3,10 +3,13 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use futures_util::SinkExt;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
@@ -120,8 +123,18 @@ impl PgConnection {
         sql: &str,
         params: &[&dyn Bind],
     ) -> anyhow::Result<Table> {
+        table(&self.rows_in_transaction(begin, sql, params, TIMEOUT)?)
+    }
+
+    pub(super) fn rows_in_transaction(
+        &self,
+        begin: String,
+        sql: &str,
+        params: &[&dyn Bind],
+        limit: Duration,
+    ) -> anyhow::Result<Vec<Row>> {
         let query = Query::new(sql, params);
-        table(&self.call(|client| async move {
+        self.call_within(limit, |client| async move {
             // The driver sends each request when its future is first polled.
             let (begun, rows, committed) = tokio::join!(
                 biased;
@@ -130,21 +143,43 @@ impl PgConnection {
                 client.batch_execute("COMMIT"),
             );
             begun.and(rows).and_then(|rows| committed.map(|()| rows))
-        })?)
+        })
     }
 
-    /// A timeout closes the connection, because the connection's state is then unknown. A read-only
-    /// error also closes the connection, because another of the URL's hosts may have become the
-    /// primary.
+    /// Runs a `COPY FROM STDIN`. The driver prepares a named statement for it, so behind a pooler
+    /// a transaction must be open.
+    pub(super) fn copy_in(&self, sql: &'static str, data: Bytes) -> anyhow::Result<()> {
+        self.call(|client| async move {
+            let mut sink = pin!(client.copy_in(sql).await?);
+            sink.send(data).await?;
+            sink.finish().await.map(drop)
+        })
+    }
+
     fn call<T, F>(&self, start: impl FnOnce(Arc<Client>) -> F) -> anyhow::Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, tokio_postgres::Error>> + Send + 'static,
     {
+        self.call_within(TIMEOUT, start)
+    }
+
+    /// A timeout closes the connection, because the connection's state is then unknown. A read-only
+    /// error also closes the connection, because another of the URL's hosts may have become the
+    /// primary.
+    fn call_within<T, F>(
+        &self,
+        limit: Duration,
+        start: impl FnOnce(Arc<Client>) -> F,
+    ) -> anyhow::Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, tokio_postgres::Error>> + Send + 'static,
+    {
         let client = self.active.borrow().as_ref().map(|active| Arc::clone(&active.client));
-        let Ok(result) = wait(TIMEOUT, start(client.context("the connection is lost")?))? else {
+        let Ok(result) = wait(limit, start(client.context("the connection is lost")?))? else {
             self.abort();
-            bail!("the server did not respond within {} seconds", TIMEOUT.as_secs());
+            bail!("the server did not respond within {} seconds", limit.as_secs());
         };
         if result.as_ref().is_err_and(|e| e.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION)) {
             self.abort();

@@ -4,6 +4,7 @@ mod admission;
 mod connection;
 mod hosts;
 mod migrate;
+mod records;
 mod route;
 mod tls;
 mod url;
@@ -100,6 +101,7 @@ impl Database for Postgres {
         self.in_transaction.set(true);
         self.connection.run(&match kind {
             Transaction::Snapshot => self.route.begin_snapshot(),
+            Transaction::Concurrent => self.route.begin(),
             Transaction::Exclusive => {
                 format!("{}; SELECT FROM revision FOR UPDATE", self.route.begin())
             }
@@ -162,5 +164,9 @@ impl Database for Postgres {
     fn watch(&self, on_change: ChangeCallback) -> anyhow::Result<()> {
         self.on_change.get_or_init(|| on_change);
         listen(&self.connection, self.route)
+    }
+
+    fn as_postgres(&self) -> Option<&Postgres> {
+        Some(self)
     }
 }

@@ -87,7 +87,7 @@ impl Database for Sqlite {
 
     fn begin(&self, kind: Transaction) -> anyhow::Result<()> {
         Ok(match kind {
-            Transaction::Snapshot => self.db.execute_batch("BEGIN"),
+            Transaction::Snapshot | Transaction::Concurrent => self.db.execute_batch("BEGIN"),
             Transaction::Exclusive => {
                 self.db.execute_batch(&format!("{SYNC_ON_COMMIT}; BEGIN IMMEDIATE"))
             }

@@ -8,11 +8,15 @@ mod login;
 mod outage;
 mod pooler;
 mod schema;
+mod shared_log;
+mod shared_log_upkeep;
 
 #[path = "../../integration/agent_api.rs"]
 mod agent_api;
 #[path = "../../integration/approvals.rs"]
 mod approvals;
+#[path = "../../integration/audit_partial.rs"]
+mod audit_partial;
 #[path = "../../integration/audit_retention.rs"]
 mod audit_retention;
 #[path = "../../integration/audit_verify.rs"]

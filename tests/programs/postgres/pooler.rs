@@ -103,6 +103,19 @@ fn egret_works_in_transaction_mode_and_leaves_nothing_in_the_session() {
 }
 
 #[test]
+fn the_shared_log_works_in_transaction_mode() {
+    let pooler = PgBouncer::start(&Cluster::shared().new_database(), "transaction");
+    let settings = json!({ "store": { "url": pooler.url }, "audit": { "shared": true } });
+    let (proxy, _, a) = start(settings.clone());
+    proxy.connect(&a, "no.test:443");
+    proxy.stop();
+    let elsewhere = TestDir::new(settings);
+    assert_eq!(elsewhere.json_lines("audit list --host no.test").len(), 1);
+    elsewhere.json("audit verify --complete");
+    assert_eq!(pooler.sql(SESSION_STATE), "");
+}
+
+#[test]
 fn statement_mode_is_refused_with_the_poolers_reason() {
     let pooler = PgBouncer::start(&Cluster::shared().new_database(), "statement");
     let dir = TestDir::new(json!({ "store": { "url": pooler.url } }));

@@ -66,6 +66,10 @@ fn verify_reports_a_missing_log_of_its_own_machine_but_not_of_another() {
         dir.token("--agent a");
     }
     own.egret("audit verify").failed(0, "not looked for here: 1 chain");
+    assert_contains(
+        &own.egret("audit verify --complete").failed(1, "").stdout,
+        "partial: records from",
+    );
     fs::remove_file(&own.segments()[0]).unwrap();
     assert_eq!([own, other].map(|dir| dir.egret("audit verify").code), [1, 0]);
 }
