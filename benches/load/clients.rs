@@ -175,9 +175,13 @@ impl Route {
 
     /// Sends one request per millisecond, and returns each request's latency in microseconds.
     pub async fn latencies(&self, count: usize) -> Vec<f64> {
+        self.paced_latencies(count, Duration::from_millis(1)).await
+    }
+
+    pub async fn paced_latencies(&self, count: usize, period: Duration) -> Vec<f64> {
         let (mut stream, request, mut reply) =
             (self.connect().await, self.get(), Vec::with_capacity(4096));
-        let (mut beat, mut times) = (interval(Duration::from_millis(1)), Vec::new());
+        let (mut beat, mut times) = (interval(period), Vec::new());
         beat.set_missed_tick_behavior(MissedTickBehavior::Skip);
         for _ in 0..count {
             beat.tick().await;

@@ -3,7 +3,8 @@
 //!
 //! Each proxy has one core to itself. The load generator and the origins share another core, and
 //! all traffic is on loopback. Arguments after `--` select the measurements whose names start with
-//! one of them. `soak` runs only if it is named. `EGRET_BENCH_BINARY` names another binary to
+//! one of them. `soak`, `shared-requests` and `shared-queries` run only if they are named.
+//! `EGRET_BENCH_BINARY` names another binary to
 //! measure, and `EGRET_BENCH_BASELINE` a binary to compare with. `docs/speed.md` describes the
 //! method.
 
@@ -41,6 +42,8 @@ mod process;
 #[cfg(target_os = "linux")]
 mod proxies;
 #[cfg(target_os = "linux")]
+mod shared_log;
+#[cfg(target_os = "linux")]
 mod soak;
 #[cfg(target_os = "linux")]
 mod testbed;
@@ -64,6 +67,12 @@ fn main() {
         let after = process::stolen_and_all_time();
         let stolen = 100.0 * (after[0] - before[0]) / (after[1] - before[1]).max(1.0);
         println!("\nother guests of this machine's host took {stolen:.1}% of its time");
+        if words.iter().any(|word| word == "shared-requests") {
+            shared_log::requests(&bench).await;
+        }
+        if words.iter().any(|word| word == "shared-queries") {
+            shared_log::queries(&bench);
+        }
         if words.iter().any(|word| word == "soak") {
             soak::run(&bench).await;
         }
