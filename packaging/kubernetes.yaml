@@ -57,7 +57,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata: { name: egret, namespace: agents }
 spec:
-  # More than one needs a PostgreSQL store.
+  # More than one needs a PostgreSQL store, and `audit: { shared: true }` for one log.
   replicas: 1
   serviceName: egret
   selector: { matchLabels: { app: egret } }
