@@ -4,11 +4,13 @@
 //! The product is the `egret` command. This library lets a program load a [`Policy`], ask it for
 //! decisions, which takes no I/O, and run a [`Proxy`] of its own.
 
+mod api;
 mod audit;
 mod cli;
 mod config;
 mod console;
 mod control;
+mod embedded;
 mod flow_control;
 #[doc(hidden)]
 pub mod fuzzing;
@@ -33,5 +35,5 @@ mod upstream;
 #[doc(hidden)]
 pub use cli::run_command_line;
 pub use config::{LoadError, LookupError, Policy};
+pub use embedded::{Proxy, ProxyError};
 pub use policy::{Rights, Target, TargetError, Verdict};
-pub use proxy::{Proxy, ProxyError};

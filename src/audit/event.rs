@@ -12,8 +12,8 @@ use serde::{Serialize, Serializer};
 use serde_with::skip_serializing_none;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use crate::policy::{DenyReason, Host, Layer, Rule, SandboxLevel, Tool};
-use crate::store::{ApprovalRecord, ChangedFiles, Grant, Labels, Token};
+use crate::policy::{DenyReason, Host, Layer, Limits, Rule, SandboxLevel, Tool};
+use crate::store::{ApiKey, ApiRole, ApprovalRecord, ChangedFiles, Grant, Labels, Token};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -30,6 +30,8 @@ pub(crate) enum Event<'a> {
     Grant(Change<'a>),
     Approval(Change<'a>),
     Agent(Change<'a>),
+    #[serde(rename = "api_key")]
+    ApiKey(ApiKeyChange<'a>),
     Run(Run<'a>),
     #[serde(rename = "run")]
     RunStop(Change<'a>),
@@ -244,6 +246,7 @@ pub(crate) struct Change<'a> {
     pub labels: Option<&'a Labels>,
     pub domains: Option<&'a [String]>,
     pub services: Option<&'a [String]>,
+    pub limits: Option<&'a Limits>,
     pub host: Option<&'a str>,
     pub port: Option<u16>,
     pub requests: Option<u32>,
@@ -264,7 +267,11 @@ impl<'a> Change<'a> {
             subagent: delegation.and_then(|delegation| delegation.name.as_deref()),
             labels: token.labels.if_any(),
             actor: delegation.and_then(|delegation| delegation.actor.as_deref()),
-            domains: delegation.filter(|_| token.is_sub_agent()).map(|own| &own.domains[..]),
+            limits: token.job.limits.as_deref(),
+            domains: delegation
+                .filter(|_| token.is_sub_agent())
+                .map(|own| &own.domains[..])
+                .or(token.job.domains.as_deref()),
             services: delegation
                 .map(|delegation| &delegation.services[..])
                 .filter(|own| !own.is_empty()),
@@ -292,11 +299,29 @@ impl<'a> Change<'a> {
             approval: Some(&approval.id),
             agent: &question.agent,
             session: question.session.as_deref(),
+            labels: question.labels.if_any(),
             host: Some(&question.host),
             port: Some(question.port),
             requests: Some(approval.requests),
             ..Self::default()
         }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ApiKeyChange<'a> {
+    action: &'a str,
+    by: &'a str,
+    api_key: &'a str,
+    name: &'a str,
+    role: ApiRole,
+    agents: &'a [String],
+}
+
+impl<'a> ApiKeyChange<'a> {
+    pub(crate) fn new(action: &'a str, by: &'a str, key: &'a ApiKey) -> Self {
+        Self { action, by, api_key: &key.id, name: &key.name, role: key.role, agents: &key.agents }
     }
 }
 

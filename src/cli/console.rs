@@ -6,8 +6,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Context, Outcome, SUCCESS, output};
+use crate::api::LocalConsole;
 use crate::config::parse_listen_address;
-use crate::console::Console;
 use crate::sys::signals::{Signal, Signals};
 use crate::sys::text::notice;
 
@@ -29,7 +29,8 @@ impl ConsoleArgs {
     async fn serve(self, context: &Context) -> Outcome {
         let mut signals = Signals::listen()?;
         let (operator, _) = context.operator_with_fallback()?;
-        let (console, link) = Console::open(self.listen, operator, context.policy_paths()).await?;
+        let (console, link) =
+            LocalConsole::open(self.listen, operator, context.policy_paths()).await?;
         notice(
             "open this link, and keep it from agents: anyone who has it can log in until the console stops",
         );

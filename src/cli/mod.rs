@@ -1,6 +1,7 @@
 //! The command line: arguments, output and exit codes.
 
 mod agent;
+mod api_key;
 mod approvals;
 mod audit;
 mod ca;
@@ -72,6 +73,9 @@ enum Command {
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Create, list and revoke the keys of the API
+    #[command(subcommand)]
+    ApiKey(api_key::Command),
     /// Show, suspend and resume agents
     #[command(subcommand)]
     Agent(agent::Command),
@@ -83,7 +87,7 @@ enum Command {
     Approvals(approvals::Command),
     /// Review the audit log
     #[command(subcommand)]
-    Audit(audit::Command),
+    Audit(Box<audit::Command>),
     /// Serve a local web page for watching traffic, approving and revoking
     Console(console::ConsoleArgs),
     /// Check, describe and upgrade the policy file
@@ -145,6 +149,7 @@ fn run(command: Command, context: Context) -> Outcome {
         Command::JailStage { stage } => crate::launch::jail::run_stage(&stage).map(ExitCode::from),
         Command::Check(check) => check.run(&context),
         Command::Token(command) => command.run(&context),
+        Command::ApiKey(command) => command.run(&context),
         Command::Agent(command) => command.run(&context),
         Command::Grant(command) => command.run(&context),
         Command::Approvals(command) => command.run(&context),

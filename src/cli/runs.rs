@@ -82,7 +82,8 @@ fn state(run: &RunRecord) -> String {
 }
 
 fn show(context: &Context, operator: &Operator, run: &RunRecord) -> Outcome {
-    let (summary, partial) = RunSummary::of(&LogSource::new(&operator.paths), &run.instance)?;
+    let (summary, partial) =
+        RunSummary::of(&LogSource::new(&operator.paths), &run.instance, Default::default())?;
     warn_if_partial(&partial);
     if summary.is_none() {
         notice(format_args!(

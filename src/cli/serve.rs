@@ -9,9 +9,10 @@ use tracing::Level;
 
 use super::audit::Echo;
 use super::{Context, Outcome, SUCCESS, output};
+use crate::api::ApiServer;
 use crate::config::{Policy, ProxyUrl, parse_listen_address};
 use crate::identity::TokenSecret;
-use crate::proxy::{self, Listeners, Server, ServerOptions};
+use crate::proxy::{self, Listener, Listeners, Server, ServerOptions};
 use crate::store::Token;
 use crate::sys::diagnostics::{self, Line, LogFormat, info, warn};
 use crate::sys::interfaces::connectable_address;
@@ -57,7 +58,9 @@ impl Serve {
         let echoes: Vec<_> =
             echoes.into_iter().filter_map(|(on, echo)| on.then_some(echo)).collect();
         let (tap, records) = (!echoes.is_empty()).then(Echo::channel).unzip();
-        let server = Server::start(ServerOptions { local_tokens, tap, ..options })?;
+        let api = ApiServer::prepare(&options)?;
+        let mut server = Server::start(ServerOptions { local_tokens, tap, ..options })?;
+        let api = api.and_then(|api| api.start(&mut server));
         drop(policy);
 
         // Print the tokens first, so that a script that waits for "listening on" finds them.
@@ -76,6 +79,7 @@ impl Serve {
         info!(
             "stopping: waiting for open requests to finish; a second signal stops the proxy at once"
         );
+        drop(api);
         server.stop(async { while signals.next().await != Signal::Stop {} }).await?;
         SUCCESS
     }
@@ -96,6 +100,9 @@ fn startup_lines(listeners: &Listeners) -> Vec<Line> {
     }
     if let Some(address) = listeners.admin() {
         lines.push(line("admin", address, format!("health and metrics at {address}")));
+    }
+    if let Some(Listener { address, .. }) = listeners.api {
+        lines.push(line("api", address, format!("API at {address}")));
     }
     for address in listeners.shared() {
         lines.push(line("proxy", address, format!("listening on {address}")));

@@ -2,23 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow};
+use anyhow::anyhow;
 use clap::{Args, Subcommand};
-use jiff::Timestamp;
-use serde::Serialize;
 use serde_json::json;
-use serde_with::skip_serializing_none;
 
 use super::labels::LabelArgs;
 use super::output::{self, or_dash, time};
 use super::{Context, Outcome, SUCCESS};
-use crate::audit::{Change, Event, operator};
 use crate::config::{Policy, ProxyUrl, check_label, parse_duration, parse_tool};
+use crate::control::TokenView;
 use crate::identity::TokenSecret;
 use crate::policy::Tool;
-use crate::store::{Labels, Store, Token};
+use crate::store::{Store, Token};
 use crate::sys::clock;
-use crate::sys::interfaces::connectable_address;
 use crate::sys::text::notice;
 
 #[derive(Subcommand)]
@@ -59,48 +55,6 @@ pub(super) struct Create {
     pub labels: LabelArgs,
 }
 
-#[skip_serializing_none]
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct TokenView<'a> {
-    id: &'a str,
-    token: Option<&'a str>,
-    agent: &'a str,
-    proxy_url: Option<&'a str>,
-    session: Option<&'a str>,
-    tool: Option<&'a str>,
-    tools: Option<&'a str>,
-    parent: Option<&'a str>,
-    actor: Option<&'a str>,
-    name: Option<&'a str>,
-    labels: Option<&'a Labels>,
-    created: Timestamp,
-    expires: Option<Timestamp>,
-    revoked: Option<Timestamp>,
-}
-
-impl<'a> From<&'a Token> for TokenView<'a> {
-    fn from(token: &'a Token) -> Self {
-        let delegation = token.delegation.as_ref();
-        Self {
-            id: &token.id,
-            token: None,
-            agent: &token.agent,
-            proxy_url: None,
-            session: token.session.as_deref(),
-            tool: token.tool.as_deref(),
-            tools: token.tools.as_deref(),
-            parent: delegation.map(|delegation| delegation.parent.as_str()),
-            actor: delegation.and_then(|delegation| delegation.actor.as_deref()),
-            name: delegation.and_then(|delegation| delegation.name.as_deref()),
-            labels: token.labels.if_any(),
-            created: token.created,
-            expires: token.expires,
-            revoked: token.revoked,
-        }
-    }
-}
-
 impl Command {
     pub(super) fn run(self, context: &Context) -> Outcome {
         match self {
@@ -129,14 +83,7 @@ impl Create {
     pub(super) fn issue(self, context: &Context, policy: &Policy) -> anyhow::Result<IssuedToken> {
         let secret = TokenSecret::generate()?;
         let token = self.build_token(policy, &secret)?;
-        let state = context.state(policy);
-        let store = state.store()?;
-        let proxy = proxy_url(policy, &store)?;
-        store.atomically(|| {
-            store.add_token(&token)?;
-            let change = Change { by: &operator(), ..Change::of_token("create", &token) };
-            state.record(&store, "token create", [Event::Token(change)])
-        })?;
+        let proxy = context.state(policy).add_token(&token, policy)?;
         Ok(IssuedToken { token, secret, proxy })
     }
 
@@ -188,22 +135,6 @@ impl Create {
             ..Token::new("tok", secret.digest(), &agent)
         })
     }
-}
-
-/// The public URL if the policy sets one, or else the address of a running proxy that uses this
-/// store, or else the policy's first listen address.
-fn proxy_url(policy: &Policy, store: &Store) -> anyhow::Result<ProxyUrl> {
-    if let Some(public) = &policy.settings.public_url {
-        return Ok(public.clone());
-    }
-    let running = store.reachable_listeners()?;
-    let configured = &policy.settings.listen;
-    let address = configured
-        .iter()
-        .find(|address| running.contains(address))
-        .or(running.first())
-        .or(configured.first());
-    Ok(connectable_address(*address.context("the policy names no listener")?).into())
 }
 
 fn list(context: &Context, read: fn(&Store) -> anyhow::Result<Vec<Token>>) -> Outcome {

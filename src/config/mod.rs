@@ -37,6 +37,7 @@ pub(crate) use sections::agents_listen::AgentPort;
 pub(crate) use sections::audit::{AuditSettings, Durability, Retention};
 pub(crate) use sections::audit_export::ExportSettings;
 pub(crate) use sections::proxy::{ProxyLimits, Timeouts};
+pub(crate) use sections::proxy_api::ApiConfig;
 pub(crate) use sections::proxy_memory::MemoryLimits;
 pub(crate) use sections::proxy_notify::{NotifyConfig, NotifyEvent, ReceiverConfig};
 pub(crate) use sections::proxy_tls::TlsListenerConfig;
@@ -48,7 +49,7 @@ pub(crate) use syntax::address::parse_listen_address;
 pub use syntax::diagnostic::LoadError;
 pub(crate) use syntax::label::check_label;
 pub(crate) use syntax::proxy_url::ProxyUrl;
-pub(crate) use syntax::units::{parse_duration, parse_tool};
+pub(crate) use syntax::units::{parse_duration, parse_size, parse_tool};
 pub(crate) use syntax::webhook_url::WebhookUrl;
 
 #[cfg(test)]

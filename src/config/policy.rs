@@ -83,6 +83,7 @@ impl Policy {
         let shared = self.settings.listen.iter().chain(&self.settings.admin).copied();
         let tls =
             self.settings.listener.iter().flat_map(|listener| listener.listen.iter().copied());
-        shared.chain(tls).chain(ports.map(|port| port.address))
+        let api = self.settings.api.iter().map(|api| api.listen);
+        shared.chain(tls).chain(api).chain(ports.map(|port| port.address))
     }
 }

@@ -5,6 +5,7 @@
 //! current snapshot.
 
 mod collector;
+mod grant_request;
 mod job_queue;
 mod liveness;
 mod load;
@@ -13,6 +14,7 @@ mod reload;
 mod shipping;
 mod startup_settings;
 mod sync;
+mod token_view;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -24,12 +26,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub(crate) use collector::{Collector, CommandExport};
+pub(crate) use grant_request::GrantRequest;
 pub(crate) use liveness::{Liveness, Task};
 pub(crate) use load::{LoadedPolicy, Role};
-pub(crate) use operator::{Approved, Operator, new_grant};
+pub(crate) use operator::{Approved, NotAnswerable, Operator};
 pub(crate) use reload::{ReloadStats, Reloader};
 pub(crate) use shipping::start_shippers;
 pub(crate) use sync::StoreUnavailable;
+pub(crate) use token_view::TokenView;
 
 use crate::identity::{Applied, Snapshot, SnapshotBuilder, SnapshotInputs};
 use crate::limits::CounterRegistry;

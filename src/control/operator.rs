@@ -1,4 +1,4 @@
-//! The changes that an operator makes while agents run, from a command or from the console.
+//! The changes that an operator makes while agents run, from a command or through the API.
 //!
 //! A change that adds rights is written to the audit log inside its transaction, so it takes effect
 //! only if it is recorded. A change that removes rights is recorded afterwards, so it takes effect
@@ -9,16 +9,19 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::CommandExport;
-use crate::audit::{ChainWriter, Change, Event, operator};
+use super::grant_request::new_grant;
+use crate::audit::{ApiKeyChange, ChainWriter, Change, Event, operator};
 use crate::config::StatePaths;
-use crate::config::{AuditSettings, Layers, Policy};
+use crate::config::{AuditSettings, Layers, Policy, ProxyUrl};
 use crate::policy::SandboxLevel;
 use crate::store::{
-    ApprovalRecord, ApprovalRequest, ApprovalScope, Grant, RunRecord, Store, Token, new_id,
+    ApiKey, ApprovalRecord, ApprovalRequest, ApprovalScope, Grant, RunRecord, Store, Token,
 };
-use crate::sys::clock;
+use crate::sys::digest::Digest;
+use crate::sys::interfaces::connectable_address;
 
 const NOT_RECORDED: &str = "the change took effect, but could not be written to the audit log";
 
@@ -32,7 +35,7 @@ pub(crate) struct Operator {
     pub export: Option<Arc<CommandExport>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Approved {
     #[serde(flatten)]
@@ -42,6 +45,11 @@ pub(crate) struct Approved {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
 }
+
+/// An approval is not in the state that its answer needs.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NotAnswerable(String);
 
 impl Operator {
     pub(crate) fn new(paths: StatePaths, audit: AuditSettings) -> Self {
@@ -87,9 +95,9 @@ impl Operator {
         let (store, by) = (self.store()?, &self.by);
         store.atomically(|| {
             let scope = if ttl.is_some() { ApprovalScope::All } else { scope };
-            let pending = store.pending_approval(id.trim())?.with_context(|| not_pending(id))?;
+            let pending = store.pending_approval(id.trim())?.ok_or_else(|| not_pending(id))?;
             let (approval, still_pending) =
-                store.approve(pending, scope)?.with_context(|| not_held(id))?;
+                store.approve(pending, scope)?.ok_or_else(|| not_held(id))?;
             let tokens = store.live_tokens_with_tools(&approval.question.agent)?;
             let rule = narrowest_rule(&approval.question, policy, &tokens);
             let ApprovalRequest { agent, session, .. } = approval.question.clone();
@@ -110,10 +118,23 @@ impl Operator {
 
     pub(crate) fn deny(&self, id: &str) -> anyhow::Result<ApprovalRecord> {
         let (store, by) = (self.store()?, &self.by);
-        let approval = store.deny(id.trim())?.with_context(|| not_pending(id))?;
+        let approval = store.deny(id.trim())?.ok_or_else(|| not_pending(id))?;
         let event = Event::Approval(Change { by, ..Change::of_approval("deny", &approval) });
         self.record(&store, "approvals deny", [event]).context(NOT_RECORDED)?;
         Ok(approval)
+    }
+
+    /// Returns the proxy to which the token's holder should connect.
+    pub(crate) fn add_token(&self, token: &Token, policy: &Policy) -> anyhow::Result<ProxyUrl> {
+        let (store, by) = (self.store()?, &self.by);
+        let proxy = proxy_url(policy, &store)?;
+        store.atomically(|| {
+            store.prune_minted_tokens()?;
+            store.add_token(token)?;
+            let event = Event::Token(Change { by, ..Change::of_token("create", token) });
+            self.record(&store, "token create", [event])
+        })?;
+        Ok(proxy)
     }
 
     /// Revokes a token and its descendants, and returns them all.
@@ -155,6 +176,44 @@ impl Operator {
         Ok(run)
     }
 
+    pub(crate) fn add_api_key(&self, key: &ApiKey, digest: Digest) -> anyhow::Result<()> {
+        let store = self.store()?;
+        store.atomically(|| {
+            ensure!(
+                store.add_api_key(key, digest)?,
+                "a key is already named {:?}: choose another name, or revoke that key",
+                key.name
+            );
+            let event = Event::ApiKey(ApiKeyChange::new("create", &self.by, key));
+            self.record(&store, "api-key create", [event])
+        })
+    }
+
+    pub(crate) fn revoke_api_key(&self, id_or_name: &str) -> anyhow::Result<ApiKey> {
+        ensure!(
+            !id_or_name.starts_with("egret_"),
+            "the argument is the key itself: give its id or name, from `egret api-key list`"
+        );
+        let store = self.store()?;
+        let keys = store.api_keys()?;
+        let named = keys.iter().filter(|key| key.id == id_or_name || key.name == id_or_name);
+        let key = store.revoke_api_keys(named.map(|key| &key.id))?.pop().with_context(|| {
+            format!("there is no live API key {id_or_name:?}: see `egret api-key list`")
+        })?;
+        let event = Event::ApiKey(ApiKeyChange::new("revoke", &self.by, &key));
+        self.record(&store, "api-key revoke", [event]).context(NOT_RECORDED)?;
+        Ok(key)
+    }
+
+    pub(crate) fn add_grant(&self, grant: &Grant) -> anyhow::Result<()> {
+        let (store, by) = (self.store()?, &self.by);
+        store.atomically(|| {
+            store.add_grant(grant)?;
+            let event = Event::Grant(Change { by, ..Change::of_grant("add", grant) });
+            self.record(&store, "grant add", [event])
+        })
+    }
+
     pub(crate) fn revoke_grant(&self, id: &str) -> anyhow::Result<Grant> {
         let (store, by) = (self.store()?, &self.by);
         let grant = store
@@ -189,14 +248,20 @@ impl Operator {
     }
 }
 
-pub(crate) fn new_grant(
-    agent: String,
-    session: Option<String>,
-    rule: String,
-    ttl: Duration,
-) -> Grant {
-    let (id, created, expires) = (new_id("grt"), clock::now(), clock::after(ttl));
-    Grant { id, agent, session, rule, created, expires }
+/// The public URL if the policy sets one, or else the address of a running proxy that uses this
+/// store, or else the policy's first listen address.
+fn proxy_url(policy: &Policy, store: &Store) -> anyhow::Result<ProxyUrl> {
+    if let Some(public) = &policy.settings.public_url {
+        return Ok(public.clone());
+    }
+    let running = store.reachable_listeners()?;
+    let configured = &policy.settings.listen;
+    let address = configured
+        .iter()
+        .find(|address| running.contains(address))
+        .or(running.first())
+        .or(configured.first());
+    Ok(connectable_address(*address.context("the policy names no listener")?).into())
 }
 
 /// The narrowest rule that allows the requested destination. The rule names the port, except under
@@ -225,12 +290,14 @@ fn narrowest_rule(question: &ApprovalRequest, policy: Option<&Policy>, tokens: &
     }
 }
 
-fn not_pending(id: &str) -> String {
-    format!("no approval {id:?} is pending: it may have been decided, or be over a day old")
+fn not_pending(id: &str) -> NotAnswerable {
+    NotAnswerable(format!(
+        "no approval {id:?} is pending: it may have been decided, or be over a day old"
+    ))
 }
 
-fn not_held(id: &str) -> String {
-    format!(
+fn not_held(id: &str) -> NotAnswerable {
+    NotAnswerable(format!(
         "the requests of {id:?} are no longer held: to allow the next ones, approve it for a time, as with --ttl 1h"
-    )
+    ))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::CertificateDer;
 
-use crate::config::{AuditSettings, Policy, TlsSettings};
+use crate::config::{ApiConfig, AuditSettings, Policy, TlsSettings};
 use crate::store::Location;
 
 /// A copy of the values, so that the first policy can be freed after a reload.
@@ -14,6 +14,7 @@ pub(super) struct StartupSettings {
     listen: Vec<SocketAddr>,
     tls_listen: Option<Vec<SocketAddr>>,
     admin: Option<SocketAddr>,
+    api: Option<ApiConfig>,
     nameservers: Vec<SocketAddr>,
     extra_roots: Vec<CertificateDer<'static>>,
     tls: TlsSettings,
@@ -32,6 +33,7 @@ impl StartupSettings {
             listen: settings.listen.clone(),
             tls_listen: settings.listener.as_ref().map(|listener| listener.listen.clone()),
             admin: settings.admin,
+            api: settings.api.clone(),
             nameservers: settings.nameservers.clone(),
             extra_roots: settings.extra_roots.clone(),
             tls: settings.tls.clone(),
@@ -47,6 +49,7 @@ impl StartupSettings {
             ("proxy.listen", self.listen != new.listen),
             ("proxy.tls.listen", self.tls_listen != new.tls_listen),
             ("proxy.admin", self.admin != new.admin),
+            ("proxy.api", self.api != new.api),
             ("proxy.nameservers", self.nameservers != new.nameservers),
             ("proxy.upstreamCaFile", self.extra_roots != new.extra_roots),
             ("tls", self.tls != new.tls),

@@ -75,6 +75,7 @@ impl SnapshotBuilder {
             policy: Arc::clone(&inputs.policy),
             from_policy: Arc::default(),
             tokens: HashTrieMapSync::default(),
+            jobs: HashTrieMapSync::default(),
             profiles: HashTrieMapSync::default(),
             agents: HashTrieMapSync::default(),
             proxy_addresses: Arc::default(),
@@ -141,6 +142,7 @@ impl SnapshotBuilder {
         let credentials = &mut self.credentials;
         credentials.generation += 1;
         (credentials.tokens, credentials.profiles, credentials.agents) = Default::default();
+        credentials.jobs = HashTrieMapSync::default();
         credentials.callers = Arc::default();
         (self.expiries, self.profile_counts, self.agents) = Default::default();
         self.approval_decisions = HashTrieMapSync::default();
@@ -218,6 +220,12 @@ impl SnapshotBuilder {
             }
             *self.profile_counts.entry(profile).or_default() += 1;
         }
+        // The budget is followed from now on, so that its total is known by the job's first request here.
+        if let Some(limits) = &token.job.limits {
+            self.credentials
+                .jobs
+                .insert_mut(digest, self.agent_counters.of_job(&token.id, **limits));
+        }
         self.credentials.tokens.insert_mut(digest, token);
     }
 
@@ -237,6 +245,7 @@ impl SnapshotBuilder {
             }
         }
         credentials.callers.remove(&CredentialKey::Secret(digest));
+        credentials.jobs.remove_mut(&digest);
         credentials.tokens.remove_mut(&digest)
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::audit::Decision;
 use crate::config::Policy;
-use crate::limits::{AgentCounters, Budget, Direction, MemoryBudget};
+use crate::limits::{AgentCounters, Budget, Direction, JobCounters, MemoryBudget};
 use crate::policy::{Rights, RuleSet};
 use crate::store::Labels;
 use crate::sys::digest::Digest;
@@ -63,6 +63,8 @@ pub(crate) struct Caller {
     pub(super) grants: Vec<ActiveGrant>,
     pub counters: Arc<AgentCounters>,
     pub budget: Option<Arc<Budget>>,
+    /// Set if the token at the root has limits of its own.
+    pub job: Option<Arc<JobCounters>>,
     /// The policy and the generation of the snapshot that this caller belongs to.
     pub policy: Arc<Policy>,
     pub generation: u64,
@@ -126,18 +128,9 @@ impl Caller {
     /// If the byte budget for `direction` is spent, the error is the time until it is renewed.
     pub(crate) fn check_budget(&self, direction: Direction) -> Result<(), Duration> {
         let limits = &self.rights.effective.limits;
-        let limit = match direction {
-            Direction::Up => limits.upload_bytes,
-            Direction::Down => limits.download_bytes,
-        };
-        match (&self.budget, limit) {
-            (Some(budget), Some(limit))
-                if budget.used(&self.counters.bytes, direction) >= limit =>
-            {
-                Err(budget.time_left())
-            }
-            _ => Ok(()),
-        }
+        self.budget
+            .as_ref()
+            .map_or(Ok(()), |budget| budget.check(&self.counters.bytes, limits, direction))
     }
 
     /// The fields of a decision record that identify the caller.

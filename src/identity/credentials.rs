@@ -14,6 +14,7 @@ use super::caller::{Actor, Caller, CredentialKey};
 use super::compiled::{CompiledProfile, PolicyCredential, Profile};
 use super::rights::AgentState;
 use crate::config::Policy;
+use crate::limits::JobCounters;
 use crate::policy::{ProxyAddresses, Rights, Tool};
 use crate::store::{Delegation, Labels, Token};
 use crate::sys::digest::Digest;
@@ -25,6 +26,8 @@ pub(super) struct Credentials {
     pub policy: Arc<Policy>,
     pub from_policy: Arc<HashMap<CredentialKey, PolicyCredential>>,
     pub tokens: HashTrieMapSync<Digest, Token>,
+    /// The counters of those `tokens` that have limits of their own.
+    pub jobs: HashTrieMapSync<Digest, Arc<JobCounters>>,
     /// The profiles of `tokens` that fit the policy.
     pub profiles: HashTrieMapSync<Profile, Arc<CompiledProfile>>,
     /// Only the agents that are suspended or have grants.
@@ -94,7 +97,14 @@ impl Credentials {
     fn token_caller(&self, key: CredentialKey, token: &Token) -> Option<Caller> {
         let profile = self.profiles.get(&Profile::of_token(token))?;
         let tool = token.tool.as_deref().map(str::parse).transpose().ok()?;
-        let caller = self.root_caller(key, token.id.as_str().into(), profile, tool);
+        let mut caller = self.root_caller(key, token.id.as_str().into(), profile, tool);
+        if let Some(domains) = &token.job.domains {
+            let list = self.policy.layers.definitions.read_delegated(domains).ok()?;
+            caller.rights.job_domains = Some(Arc::new(list));
+        }
+        if token.job.limits.is_some() {
+            caller.job = Some(Arc::clone(self.jobs.get(&token.digest.parse::<Digest>().ok()?)?));
+        }
         Some(Caller { labels: token.labels.clone(), expires: token.expires, ..caller })
     }
 
@@ -130,6 +140,7 @@ impl Credentials {
             grants,
             counters: Arc::clone(counters),
             budget: budget.clone(),
+            job: None,
             policy: Arc::clone(&self.policy),
             generation: self.generation,
         }
@@ -152,6 +163,7 @@ impl Credentials {
                 credential: Arc::clone(&parent.id),
             }),
             root: parent.root.clone(),
+            job: parent.job.clone(),
             expires: token.expires.into_iter().chain(parent.expires).min(),
             ..self.token_caller(key, token)?
         };

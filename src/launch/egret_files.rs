@@ -37,7 +37,9 @@ impl EgretFiles {
             .map(Path::to_owned);
         let keys = policy.into_iter().flat_map(|policy| {
             let TlsSettings { dir, supplied } = policy.settings.tls.clone();
-            let listeners = policy.settings.listener.iter().map(|listener| listener.key.clone());
+            let api = policy.settings.api.iter().flat_map(|api| &api.tls);
+            let listeners =
+                policy.settings.listener.iter().chain(api).map(|listener| listener.key.clone());
             dir.into_iter().chain(supplied.map(|[_, key]| key)).chain(listeners)
         });
         let state_folders = [paths.folder.clone(), paths.audit.clone()];

@@ -252,7 +252,7 @@ impl EmbeddedServer {
         if !printer.is_enabled() {
             return Ok(None);
         }
-        Ok(RunSummary::of(&self.log_files.into(), &instance)?.0)
+        Ok(RunSummary::of(&self.log_files.into(), &instance, Default::default())?.0)
     }
 
     /// The command's arguments are left out, because they may contain secrets.

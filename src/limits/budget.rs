@@ -12,12 +12,14 @@ use parking_lot::Mutex;
 
 use super::CounterRegistry;
 use super::counters::Direction;
-use crate::store::{Store, USAGE_BATCH, Usage};
+use crate::policy::Limits;
+use crate::store::{Store, USAGE_BATCH, Usage, UsageTable};
 use crate::sys::clock::millis;
 
 const DIRECTIONS: [Direction; 2] = [Direction::Up, Direction::Down];
 
-/// An agent's bytes, or its tokens at one service, in each direction since the process started.
+/// The bytes of an agent or a job, or an agent's tokens at one service, in each direction since the
+/// process started.
 #[derive(Debug)]
 pub(crate) struct Tally {
     /// The name under which the store keeps the totals.
@@ -84,6 +86,23 @@ impl Budget {
         offset.wrapping_add(tally.get(direction))
     }
 
+    /// If the bytes in `direction` have reached their limit, the error is the time until renewal.
+    pub(crate) fn check(
+        &self,
+        bytes: &Tally,
+        limits: &Limits,
+        direction: Direction,
+    ) -> Result<(), Duration> {
+        let limit = match direction {
+            Direction::Up => limits.upload_bytes,
+            Direction::Down => limits.download_bytes,
+        };
+        match limit {
+            Some(limit) if self.used(bytes, direction) >= limit => Err(self.time_left()),
+            _ => Ok(()),
+        }
+    }
+
     /// The time until the budget renews.
     pub(crate) fn time_left(&self) -> Duration {
         let now = Timestamp::now().as_millisecond() + self.skew.load(Relaxed);
@@ -112,13 +131,13 @@ impl Budget {
 /// With an `agent`, the other agents' budgets are left alone.
 ///
 /// A window's total never falls unless the store has been restored. Such a total is raised again,
-/// and the result names its agent.
+/// and the result names its agent or job.
 pub(crate) fn sync_budgets(
-    agent_counters: &CounterRegistry,
+    registry: &CounterRegistry,
     store: &Store,
     agent: Option<&str>,
 ) -> anyhow::Result<Vec<String>> {
-    let mut agent_counters = agent_counters.all();
+    let mut agent_counters = registry.all();
     agent_counters.retain(|counters| agent.is_none_or(|agent| *counters.agent == *agent));
     let tallies = agent_counters.iter().flat_map(|own| {
         own.services()
@@ -126,7 +145,24 @@ pub(crate) fn sync_budgets(
             .map(|service| Arc::clone(&service.tokens))
             .chain([Arc::clone(&own.bytes)])
     });
-    let tallies: Vec<_> = tallies.collect();
+    let mut raised = sync_tallies(&tallies.collect::<Vec<_>>(), store, UsageTable::Agents)?;
+
+    // A job that only the registry holds can count nothing more, so this sync is its last.
+    let (mut tallies, mut ended) = (Vec::new(), Vec::new());
+    for (id, job) in &mut *registry.jobs.lock() {
+        ended.extend(Arc::get_mut(job).map(|_| id.clone()));
+        tallies.push(Arc::clone(&job.bytes));
+    }
+    raised.extend(sync_tallies(&tallies, store, UsageTable::Jobs)?);
+    ended.iter().for_each(|id| drop(registry.jobs.lock().remove(id)));
+    Ok(raised)
+}
+
+fn sync_tallies(
+    tallies: &[Arc<Tally>],
+    store: &Store,
+    table: UsageTable,
+) -> anyhow::Result<Vec<String>> {
     let budgets: Vec<_> = tallies
         .iter()
         .flat_map(|tally| tally.budgets.lock().clone().into_iter().map(move |b| (tally, b)))
@@ -144,13 +180,17 @@ pub(crate) fn sync_budgets(
             (up + down > 0).then(|| Usage { agent: agent.to_string(), length, start, up, down })
         });
         // If the store commits but its response is lost, these bytes count twice, which fails closed.
-        store.add_usage(&spent.collect::<Vec<_>>())?;
+        store.add_usage(table, &spent.collect::<Vec<_>>())?;
         for (_, budget, counts) in batch {
             budget.mark_reported(*counts, now);
         }
     }
 
-    let usage = store.usage(now, agent)?;
+    let usage = store.usage(
+        table,
+        now,
+        tallies.iter().filter(|own| !own.budgets.lock().is_empty()).map(|own| &own.owner),
+    )?;
     let shared: HashMap<_, _> = usage.iter().map(|u| ((u.agent.as_str(), u.length), u)).collect();
     let mut raised = Vec::new();
     for (tally, budget, counts) in &budgets {
@@ -162,7 +202,7 @@ pub(crate) fn sync_budgets(
         let totals = least.map_or(stored, |(_, known)| [0, 1].map(|i| stored[i].max(known[i])));
         if totals != stored {
             let (agent, [up, down]) = (tally.owner.clone(), totals);
-            store.raise_usage(&Usage { agent: agent.clone(), length, start, up, down })?;
+            store.raise_usage(table, &Usage { agent: agent.clone(), length, start, up, down })?;
             raised.push(agent);
         }
         *budget.least_totals.lock() = Some((start, totals));
@@ -218,6 +258,24 @@ mod tests {
         let restored = StoreWithClock::new();
         assert_eq!(sync_budgets(&registry, &restored.store, None).unwrap(), ["a"]);
         assert_eq!(budget.used(&counters, Direction::Up), 250);
+    }
+
+    #[test]
+    fn a_job_is_forgotten_once_its_last_bytes_are_stored() {
+        let (test, registry) = (StoreWithClock::new(), CounterRegistry::default());
+        let limits = Limits { upload_bytes: Some(10), ..Limits::default() };
+        registry.of_job("tok_1", limits).bytes.add(Direction::Up, 10);
+        sync_budgets(&registry, &test.store, None).unwrap();
+        assert!(registry.jobs.lock().is_empty());
+
+        test.set_day(400);
+        let [spent, other] = ["tok_1", "tok_2"].map(|id| registry.of_job(id, limits));
+        sync_budgets(&registry, &test.store, None).unwrap();
+        assert_eq!(
+            [&spent, &other].map(|job| job.check_budget(Direction::Up)),
+            [Err(None), Ok(())]
+        );
+        assert_eq!(registry.jobs.lock().len(), 2);
     }
 
     #[test]

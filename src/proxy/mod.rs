@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`embedded`], [`server`] | build the parts, start them and stop them |
+//! | [`server`] | builds the parts, starts them and stops them |
 //! | [`supervisor`] | makes the proxy refuse everything if a background task stalls or dies |
 //! | [`enforcer`], [`housekeeping`], [`admin`] | timeouts and re-authorization; periodic clean-up; health and metrics |
 //! | [`overload`] | closes connections of the agents that hold the most, when another needs its share |
@@ -20,7 +20,6 @@ mod admin;
 mod agent_api;
 mod authz;
 mod conn;
-mod embedded;
 mod enforcer;
 mod exchange;
 mod housekeeping;
@@ -36,7 +35,6 @@ mod testing;
 mod tunnel;
 
 pub(crate) use conn::ListenerMode;
-pub use embedded::{Proxy, ProxyError};
 pub(crate) use http::fuzzing::process_head;
 pub(crate) use listener::{AttachHandshake, Listener, Listeners};
 pub(crate) use reject::Refusal;

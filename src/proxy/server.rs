@@ -105,8 +105,10 @@ impl ServerOptions {
 pub(crate) struct Server {
     /// The name of this process's audit chain.
     pub instance: String,
+    /// Every proxy on the store refuses this address already. Whoever takes the listener serves it.
+    pub api_listener: Option<Listener>,
     run_end: Option<Box<RunEnd>>,
-    control: Arc<ControlPlane>,
+    pub control: Arc<ControlPlane>,
     recorder: Arc<Recorder>,
     registry: Arc<Registry>,
     service: Arc<ConnectionService>,
@@ -252,6 +254,7 @@ impl Server {
 
         let mut server = Self {
             instance,
+            api_listener: listeners.api,
             run_end: None,
             control,
             recorder,

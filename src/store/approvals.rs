@@ -1,11 +1,11 @@
 //! Approvals: held requests that wait for an operator's decision.
 //!
-//! Requests for the same destination share one approval, and are numbered from 1 in order of
-//! arrival. An operator approves the requests up to some number, so a request that arrives after
+//! Requests with the same labels and destination share one approval, and are numbered from 1 in order
+//! of arrival. An operator approves the requests up to some number, so a request that arrives after
 //! the operator has looked stays pending.
 //!
 //! An approval stays pending for a day after its last request, so that a late answer can still grant
-//! the destination. A denial refuses later requests for a day.
+//! the destination. A denial refuses later requests for a day, whatever their labels.
 
 use std::num::NonZeroU32;
 
@@ -13,24 +13,27 @@ use anyhow::Context;
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::skew::Current;
 use super::sql::{Bind, Row};
-use super::{Store, new_id};
+use super::{Labels, Store, new_id};
 
 /// Asks whether an agent, in one session, may reach a host and port.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct ApprovalRequest {
     pub agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
     pub host: String,
     pub port: u16,
     /// When the last request stops being held.
     pub expires: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ApprovalRecord {
     pub id: String,
@@ -127,7 +130,8 @@ impl Store {
         question: &ApprovalRequest,
         limit: u64,
     ) -> anyhow::Result<Asked> {
-        let ApprovalRequest { agent, session, host, port, expires } = question;
+        let ApprovalRequest { agent, session, labels, host, port, expires } = question;
+        let labels = serde_json::to_string(labels)?;
         self.atomically(|| {
             let (now, expires) = (self.now(), self.to_store_time(*expires));
             let destination: &[&dyn Bind] = &[&now, agent, session, host, port];
@@ -139,9 +143,10 @@ impl Store {
                 return Ok(Asked::Denied);
             }
             let same = format!(
-                "SELECT * FROM approvals WHERE approved IS NULL AND {is_same} ORDER BY expires"
+                "SELECT * FROM approvals WHERE approved IS NULL AND {is_same} AND labels = ?6
+                 ORDER BY expires"
             );
-            let pending = self.row(&same, destination, |row| read(row, now))?;
+            let pending = self.row(&same, &[destination, &[&labels]].concat(), |row| read(row, now))?;
             let is_held = pending.as_ref().is_some_and(ApprovalRecord::is_held);
             if !is_held && self.count_held(agent, now)? >= limit {
                 return Ok(Asked::TooMany);
@@ -151,9 +156,9 @@ impl Store {
                 None => {
                     self.prune_approvals(agent, now)?;
                     self.row(
-                        "INSERT INTO approvals (asked, agent, session, host, port, expires, id, requests)
-                         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 1) RETURNING *",
-                        &[destination, &[&expires, &new_id("ask")]].concat(),
+                        "INSERT INTO approvals (asked, agent, session, host, port, expires, id, labels, requests)
+                         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 1) RETURNING *",
+                        &[destination, &[&expires, &new_id("ask"), &labels]].concat(),
                         read_as_held,
                     )?
                 }
@@ -327,6 +332,7 @@ fn read_as_held(row: &Row) -> anyhow::Result<ApprovalRecord> {
     let question = ApprovalRequest {
         agent: row.get("agent")?,
         session: row.get("session")?,
+        labels: row.json("labels")?,
         host: row.get("host")?,
         port: row.get("port")?,
         expires: row.time("expires")?,
@@ -348,6 +354,13 @@ fn read_as_held(row: &Row) -> anyhow::Result<ApprovalRecord> {
 fn read_kept_until(row: &Row) -> anyhow::Result<Timestamp> {
     let kept_until = row.time("expires")?.checked_add(SignedDuration::from_millis(KEEP_MS));
     Ok(kept_until.unwrap_or(Timestamp::MAX))
+}
+
+#[cfg(test)]
+impl ApprovalRequest {
+    pub(super) fn for_test(agent: String, host: String, expires: Timestamp) -> Self {
+        Self { agent, session: None, labels: Labels::default(), host, port: 443, expires }
+    }
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ pub(super) enum Kind {
     Replica,
     /// An agent was suspended or resumed.
     Suspension,
-    /// A token or a grant was revoked. It also has an entry of its own kind.
+    /// A token, a grant or an API key was revoked. The first two also have an entry of their own kind.
     Revocation,
     /// A proxy found that the store had been restored.
     Restore,

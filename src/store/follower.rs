@@ -21,7 +21,7 @@ pub(crate) struct Follower {
     /// and no suspension.
     last_permanent: Option<Position>,
     needs_full_read: bool,
-    /// The ids of revoked tokens and grants, oldest first.
+    /// The ids of revoked tokens, grants and API keys, oldest first.
     revoked: VecDeque<String>,
     suspended: HashSet<String>,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Restore {
     /// The revision that the process had read, and the revision at which it found the store.
     pub known_revision: i64,
     pub found_revision: i64,
-    /// The ids of the tokens and grants that were revoked again.
+    /// The ids of the tokens, grants and API keys that were revoked again.
     pub revoked: Vec<String>,
     /// The agents that were suspended again.
     pub suspended: Vec<String>,
@@ -140,6 +140,7 @@ impl Follower {
             let found_revision = store.latest_position()?.revision;
             let mut revoked = store.revoke_tokens_by_id(&self.revoked)?;
             revoked.extend(store.revoke_grants_by_id(&self.revoked)?.into_iter().map(|g| g.id));
+            revoked.extend(store.revoke_api_keys(&self.revoked)?.into_iter().map(|key| key.id));
             let mut suspended = Vec::new();
             for agent in &self.suspended {
                 if store.suspend(agent)? {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::sys::text::truncate_str;
 
@@ -47,9 +48,10 @@ impl FromStr for Label {
     }
 }
 
-/// Its JSON form is an object of strings.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The names of a job, as an object of strings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "BTreeMap<String, String>")]
+#[schema(value_type = BTreeMap<String, String>)]
 pub(crate) struct Labels(Arc<BTreeMap<String, String>>);
 
 impl Labels {
@@ -82,9 +84,13 @@ impl Labels {
             .all(|Label { key, .. }| self.0.get(key).is_some_and(|own| is_wanted(key, own)))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// `None` if there are no labels, so that a record leaves the field out.
     pub(crate) fn if_any(&self) -> Option<&Self> {
-        Some(self).filter(|labels| !labels.0.is_empty())
+        Some(self).filter(|labels| !labels.is_empty())
     }
 }
 

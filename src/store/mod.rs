@@ -1,6 +1,7 @@
 //! The state that Egret processes share: tokens, grants, approvals, suspensions and usage, in
 //! SQLite or PostgreSQL. Every call in this module may block.
 
+mod api_keys;
 mod approvals;
 mod chains;
 mod changes;
@@ -9,6 +10,7 @@ mod grants;
 mod labels;
 mod location;
 mod migrations;
+mod minted_tokens;
 mod postgres;
 mod records;
 mod replicas;
@@ -26,6 +28,7 @@ use std::cell::Cell;
 
 use anyhow::Context;
 
+pub(crate) use api_keys::{ApiKey, ApiRole};
 pub(crate) use approvals::{
     ApprovalDecision, ApprovalRecord, ApprovalRequest, ApprovalScope, Asked, Release,
 };
@@ -34,6 +37,7 @@ pub(crate) use follower::{Follower, Polled, Restore};
 pub(crate) use grants::Grant;
 pub(crate) use labels::{Label, Labels};
 pub(crate) use location::Location;
+pub(crate) use minted_tokens::JobRestrictions;
 pub(crate) use postgres::Url;
 pub(crate) use records::{RecordCursor, RecordQuery, SharedRecord};
 pub(crate) use replicas::{HEARTBEAT, Replica, ReplicaStatus, host_name};
@@ -43,7 +47,7 @@ pub(crate) use shared_chains::{ChainExtension, SharedChain};
 pub(crate) use skew::testing::StoreWithClock;
 pub(crate) use state::{ChangedKeys, Scope, StoreUpdate, StoredState};
 pub(crate) use tokens::{Delegation, Token};
-pub(crate) use usage::{USAGE_BATCH, Usage};
+pub(crate) use usage::{USAGE_BATCH, Usage, UsageTable};
 
 use postgres::Postgres;
 use skew::Clock;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
 
 use super::changes::Kind;
 use super::replicas::host_name;
@@ -29,7 +30,7 @@ pub(crate) struct RunEnd {
 }
 
 /// The files that changed during a run, and that could run outside its jail.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct ChangedFiles {
     pub count: usize,
@@ -40,7 +41,7 @@ pub(crate) struct ChangedFiles {
 }
 
 #[skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RunRecord {
     pub id: String,
@@ -61,7 +62,7 @@ pub(crate) struct RunRecord {
     pub changed_files: ChangedFiles,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum RunState {
@@ -101,11 +102,7 @@ impl Store {
         self.atomically(|| {
             let sql = "UPDATE runs SET ended = ?2, status = ?3, changed_files = ?4 WHERE id = ?1";
             self.execute(sql, &[&token.id, &now, &i64::from(*status), &files])?;
-            // The launch may have acted for other agents.
-            let sql = "DELETE FROM tokens WHERE root = ?1
-                           AND agent IN (SELECT agent FROM sub_agent_counts WHERE root = ?1)";
-            self.execute(sql, &[&token.digest])?;
-            self.execute("DELETE FROM sub_agent_counts WHERE root = ?1", &[&token.digest])?;
+            self.delete_descendants(&token.digest)?;
             let sql = "DELETE FROM runs WHERE started < ?1 AND instance NOT IN (SELECT instance FROM replicas)";
             self.execute(sql, &[&(now - RETENTION_MS)])
         })

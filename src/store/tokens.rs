@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 use jiff::Timestamp;
 
+use super::minted_tokens::{JobRestrictions, RESTRICTED};
 use super::skew::Current;
 use super::sql::{Bind, Row};
 use super::{Labels, Store, new_id};
@@ -26,6 +27,9 @@ pub(crate) struct Token {
     pub expires: Option<Timestamp>,
     pub revoked: Option<Timestamp>,
     pub delegation: Option<Delegation>,
+    /// The id of the API key that minted the token.
+    pub api_key: Option<String>,
+    pub job: JobRestrictions,
 }
 
 /// The additional fields of a token that an agent obtained, for a sub-agent or for another agent.
@@ -79,6 +83,8 @@ impl Token {
             expires: None,
             revoked: None,
             delegation: None,
+            api_key: None,
+            job: JobRestrictions::default(),
         }
     }
 
@@ -98,7 +104,7 @@ const PAGE: usize = 5000;
 const MAX_DELETED: usize = 100;
 
 /// A SQL condition for a token that is valid at the time `?1`.
-fn live() -> String {
+pub(super) fn live() -> String {
     format!("(revoked IS NULL AND (expires IS NULL OR {CURRENT}))")
 }
 
@@ -107,19 +113,21 @@ impl Store {
         let delegation = token.delegation.as_ref();
         let domains = delegation.map(|d| serde_json::to_string(&d.domains)).transpose()?;
         let services = serde_json::to_string(delegation.map_or(&[][..], |d| &d.services))?;
+        let marker = (token.job != JobRestrictions::default()).then_some(RESTRICTED);
         self.atomically(|| {
             self.execute(
                 "INSERT INTO tokens (id, digest, agent, session, session_declared, tool, tools,
                                      created, expires, parent, parent_key, root, name, domains,
-                                     services, labels, actor)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)",
+                                     services, labels, actor, api_key, job)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17,
+                         ?18, ?19)",
                 &[
                     &token.id,
                     &token.digest,
                     &token.agent,
                     &token.session,
                     &token.session_declared,
-                    &token.tool,
+                    &token.tool.as_deref().or(marker),
                     &token.tools,
                     &self.to_store_time(token.created),
                     &token.expires.map(|time| self.to_store_time(time)),
@@ -131,9 +139,19 @@ impl Store {
                     &services,
                     &serde_json::to_string(&token.labels)?,
                     &delegation.and_then(|d| d.actor.as_ref()),
+                    &token.api_key,
+                    &serde_json::to_string(&token.job)?,
                 ],
             )
         })
+    }
+
+    /// Deletes the tokens under the credential with the digest `root`, which may be of several agents.
+    pub(super) fn delete_descendants(&self, root: &str) -> anyhow::Result<()> {
+        let sql = "DELETE FROM tokens WHERE root = ?1
+                       AND agent IN (SELECT agent FROM sub_agent_counts WHERE root = ?1)";
+        self.execute(sql, &[&root])?;
+        self.execute("DELETE FROM sub_agent_counts WHERE root = ?1", &[&root])
     }
 
     /// Adds a sub-agent's token. Returns `false` if the same root already has `limit` live tokens.
@@ -200,6 +218,15 @@ impl Store {
         self.rows(&sql, &[&self.now(), &agent], read)
     }
 
+    /// The agent's tokens that have a `tools` block of their own, whether or not they are live.
+    pub(crate) fn tokens_with_tools(&self, agent: &str) -> anyhow::Result<Vec<Token>> {
+        self.rows("SELECT * FROM tokens WHERE agent = ?1 AND tools IS NOT NULL", &[&agent], read)
+    }
+
+    pub(crate) fn token(&self, id: &str) -> anyhow::Result<Option<Token>> {
+        self.row("SELECT * FROM tokens WHERE id = ?1", &[&id], read)
+    }
+
     /// The agent's live tokens that have a `tools` block of their own.
     pub(crate) fn live_tokens_with_tools(&self, agent: &str) -> anyhow::Result<Vec<Token>> {
         let sql =
@@ -208,7 +235,7 @@ impl Store {
     }
 
     /// Reads in pages, so that no query comes near a timeout or holds much memory.
-    pub(super) fn live_tokens_by_page(&self) -> anyhow::Result<Vec<Token>> {
+    pub(crate) fn live_tokens_by_page(&self) -> anyhow::Result<Vec<Token>> {
         let sql =
             format!("SELECT * FROM tokens WHERE id > ?2 AND {} ORDER BY id LIMIT {PAGE}", live());
         let (now, mut tokens) = (self.now(), Vec::<Token>::new());
@@ -282,7 +309,7 @@ impl Store {
     }
 }
 
-fn read(row: &Row) -> anyhow::Result<Token> {
+pub(super) fn read(row: &Row) -> anyhow::Result<Token> {
     let delegation = row.get::<Option<String>>("parent")?.map(|parent| {
         anyhow::Ok(Delegation {
             parent,
@@ -300,12 +327,14 @@ fn read(row: &Row) -> anyhow::Result<Token> {
         agent: row.get("agent")?,
         session: row.get("session")?,
         session_declared: row.flag("session_declared")?,
-        tool: row.get("tool")?,
+        tool: row.get::<Option<String>>("tool")?.filter(|tool| tool != RESTRICTED),
         tools: row.get("tools")?,
         labels: row.json("labels")?,
         created: row.time("created")?,
         expires: row.optional_time("expires")?,
         revoked: row.optional_time("revoked")?,
         delegation: delegation.transpose()?,
+        api_key: row.get("api_key")?,
+        job: row.json("job")?,
     })
 }

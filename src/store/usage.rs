@@ -10,12 +10,22 @@ use super::sql::Bind;
 /// An agent's bytes in one window, whose length and start are in milliseconds.
 #[derive(Clone, Debug)]
 pub(crate) struct Usage {
-    /// For the tokens of a service, this is `AGENT:SERVICE`. No agent's name has a colon.
+    /// For the tokens of a service, this is `AGENT:SERVICE`. No agent's name has a colon. For a job,
+    /// it is the id of the job's token.
     pub agent: String,
     pub length: i64,
     pub start: i64,
     pub up: u64,
     pub down: u64,
+}
+
+/// Jobs have their own table, because there may be far more of them than there are agents.
+#[derive(Clone, Copy, strum::Display)]
+pub(crate) enum UsageTable {
+    #[strum(to_string = "usage")]
+    Agents,
+    #[strum(to_string = "job_usage")]
+    Jobs,
 }
 
 /// The most rows that [`Store::add_usage`] accepts in one call. Both databases limit the number of
@@ -27,7 +37,7 @@ impl Store {
     ///
     /// This is one statement, so it needs no write lock. Rows are sorted so that concurrent calls
     /// cannot deadlock.
-    pub(crate) fn add_usage(&self, spent: &[Usage]) -> anyhow::Result<()> {
+    pub(crate) fn add_usage(&self, table: UsageTable, spent: &[Usage]) -> anyhow::Result<()> {
         let mut spent: Vec<_> = spent.iter().collect();
         spent.sort_by_key(|usage| (&usage.agent, usage.length));
         let (mut rows, mut params) = (Vec::new(), Vec::<&dyn Bind>::new());
@@ -42,7 +52,7 @@ impl Store {
             return Ok(());
         }
         let sql = format!(
-            "INSERT INTO usage AS kept (agent, length, start, up, down) VALUES {}
+            "INSERT INTO {table} AS kept (agent, length, start, up, down) VALUES {}
              ON CONFLICT (agent, length) DO UPDATE SET
                  start = excluded.start,
                  up = excluded.up + CASE excluded.start
@@ -58,34 +68,31 @@ impl Store {
     }
 
     /// Raises one window's totals to at least those of `known`.
-    pub(crate) fn raise_usage(&self, known: &Usage) -> anyhow::Result<()> {
+    pub(crate) fn raise_usage(&self, table: UsageTable, known: &Usage) -> anyhow::Result<()> {
         self.atomically(|| {
-            let stored = self.usage(known.start, Some(&known.agent))?;
-            let stored = stored
-                .iter()
-                .find(|usage| (&usage.agent, usage.length) == (&known.agent, known.length));
+            let stored = self.usage(table, known.start, [&known.agent])?;
+            let stored = stored.iter().find(|usage| usage.length == known.length);
             let (up, down) = stored.map_or((0, 0), |usage| (usage.up, usage.down));
             let (up, down) = (known.up.saturating_sub(up), known.down.saturating_sub(down));
-            self.add_usage(&[Usage { up, down, ..known.clone() }])
+            self.add_usage(table, &[Usage { up, down, ..known.clone() }])
         })
     }
 
-    /// The totals of the windows that contain `now`, which is a time on the store's clock, for
-    /// `agent` or for every agent.
-    pub(crate) fn usage(&self, now: i64, agent: Option<&str>) -> anyhow::Result<Vec<Usage>> {
-        let is_wanted = if agent.is_some() {
-            "(agent = ?2 OR substr(agent, 1, length(?2) + 1) = ?2 || ':')"
-        } else {
-            "?2 IS NULL"
-        };
+    /// The totals of `owners` in the windows that contain `now`, which is a time on the store's clock.
+    pub(crate) fn usage<'a>(
+        &self,
+        table: UsageTable,
+        now: i64,
+        owners: impl IntoIterator<Item = &'a String>,
+    ) -> anyhow::Result<Vec<Usage>> {
         let sql = format!(
-            "SELECT agent, length, start, up, down FROM usage
-             WHERE start = ?1 - ?1 % length AND {is_wanted}
+            "SELECT agent, length, start, up, down FROM {table}
+             WHERE start = ?1 - ?1 % length AND agent IN ({{keys}})
              UNION ALL
-             SELECT agent, length, other_start, other_up, other_down FROM usage
-             WHERE other_start = ?1 - ?1 % length AND {is_wanted}"
+             SELECT agent, length, other_start, other_up, other_down FROM {table}
+             WHERE other_start = ?1 - ?1 % length AND agent IN ({{keys}})"
         );
-        self.rows(&sql, &[&now, &agent], |row| {
+        self.rows_by_key(&sql, &[&now], owners, |row| {
             Ok(Usage {
                 agent: row.get("agent")?,
                 length: row.get("length")?,

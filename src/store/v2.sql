@@ -88,3 +88,27 @@ CREATE INDEX runs_by_start ON runs (started);
 -- The parent's agent, for a token that it obtained under `actsFor`.
 ALTER TABLE tokens ADD actor TEXT;
 CREATE INDEX sub_agent_counts_by_root ON sub_agent_counts (root);
+
+CREATE TABLE api_keys (
+    id      TEXT PRIMARY KEY,
+    digest  TEXT NOT NULL UNIQUE, -- SHA-256 of the key, in hex
+    name    TEXT NOT NULL,
+    role    TEXT NOT NULL,
+    agents  TEXT NOT NULL,        -- a JSON list of globs
+    created INTEGER NOT NULL,
+    revoked INTEGER
+) STRICT;
+
+-- For a token that the API minted: the key's id, and a JSON object with the job's own list and limits.
+ALTER TABLE tokens ADD api_key TEXT;
+ALTER TABLE tokens ADD job TEXT NOT NULL DEFAULT '{}';
+CREATE INDEX tokens_by_api_key ON tokens (api_key) WHERE api_key IS NOT NULL;
+CREATE INDEX minted_tokens_by_expiry ON tokens (expires) WHERE api_key IS NOT NULL;
+ALTER TABLE approvals ADD labels TEXT NOT NULL DEFAULT '{}';
+
+-- Like `usage`, with a token's id in `agent`.
+CREATE TABLE job_usage (
+    agent TEXT NOT NULL, length INTEGER NOT NULL, start INTEGER NOT NULL, up INTEGER NOT NULL, down INTEGER NOT NULL,
+    other_start INTEGER NOT NULL DEFAULT -1, other_up INTEGER NOT NULL DEFAULT 0, other_down INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (agent, length)
+) STRICT;

@@ -3,6 +3,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each suite uses its own part")]
 
+mod api;
 mod background;
 mod collector;
 mod dns;
@@ -21,6 +22,7 @@ pub mod tls;
 
 use std::time::{Duration, Instant};
 
+pub use api::{ApiClient, with_api};
 pub use background::BackgroundCommand;
 pub use collector::Collector;
 pub use dns::MockDns;

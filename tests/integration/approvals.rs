@@ -196,8 +196,8 @@ fn hold(proxy: &Proxy, console: &Console, request: &str, count: u32) -> (RawConn
     let mut client = proxy.client();
     client.send(request);
     let approval = eventually(count, || {
-        let overview = console.send("GET /api/overview", &console.login(), "").json();
-        Some(overview["approvals"][0].clone()).filter(|approval| approval["requests"] == count)
+        let pending = console.send("GET /v1/approvals", &console.login(), "").json();
+        Some(pending["approvals"][0].clone()).filter(|approval| approval["requests"] == count)
     });
     (client, approval["id"].as_str().unwrap().to_owned())
 }
@@ -251,11 +251,16 @@ fn the_console_approves_only_the_requests_that_it_showed_and_a_second_click_adds
         [1, 2].map(|count| hold(&proxy, &console, &request, count));
     pending_approval(&proxy, json!({ "requests": 2 }));
 
-    let click =
-        || console.send(&format!("POST /api/approve?id={id}&through=1"), &console.login(), "");
+    let click = || {
+        console.send(
+            &format!("POST /v1/approvals/{id}/approve"),
+            &console.login(),
+            r#"{"through": 1}"#,
+        )
+    };
     assert_eq!(click().json()["stillPending"], 1);
     assert_eq!(shown.head().verdict(), "200");
-    assert_eq!(click().status(), 400);
+    assert_eq!(click().status(), 409);
     proxy.json(&format!("approvals deny {id}"));
     assert_eq!(later.message().verdict(), "403 domain_not_listed");
 }

@@ -36,9 +36,12 @@ fn every_review_command_names_the_machine_whose_log_it_lacks() {
     }
     assert_contains(&first.egret("audit summary").stdout, &warning);
     let console = Console::start(&first);
-    for route in ["GET /api/feed", "GET /api/overview"] {
-        assert_eq!(console.call(route)["partial"], this_machine());
+    for route in ["status", "tunnels", "feed", "summary", "decisions", "events", "jobs"] {
+        assert_eq!(console.call(&format!("GET /v1/{route}"))["partial"], this_machine(), "{route}");
     }
+    let export = console.send("GET /v1/decisions.csv", &console.login(), "");
+    assert_eq!(export.header("egret-partial"), Some(&*this_machine().to_string()));
+    assert_contains(export.header("content-disposition").unwrap(), "decisions-partial.csv");
 }
 
 #[test]

@@ -9,7 +9,7 @@ const ORDERS: [(&str, &str); 4] = [
     (
         "",
         "testing steps sys policy protocol inspect store config limits flow_control tls secrets audit identity upstream notify \
-         control proxy launch init console fuzzing cli lib main",
+         control proxy launch init console api embedded fuzzing cli lib main",
     ),
     ("policy", "model check authorize remedy exposure"),
     (
@@ -19,7 +19,7 @@ const ORDERS: [(&str, &str); 4] = [
     (
         "proxy",
         "reject conn record exchange authz agent_api http tunnel listener admin housekeeping overload enforcer supervisor \
-         server embedded",
+         server",
     ),
 ];
 

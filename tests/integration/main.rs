@@ -9,6 +9,9 @@ mod harness;
 mod acts_for;
 mod admin;
 mod agent_api;
+mod api;
+mod api_roles;
+mod api_tokens;
 mod approvals;
 #[cfg(target_os = "linux")]
 mod approvals_watch;

@@ -5,7 +5,7 @@ use crate::harness::*;
 
 fn explained_by_console(dir: &TestDir, record: &Value) -> Value {
     let console = Console::start(dir);
-    console.send("POST /api/explain", &console.login(), &record.to_string()).json()
+    console.send("POST /v1/explain", &console.login(), &record.to_string()).json()
 }
 
 fn latest_denial(proxy: &Proxy, token: &Token) -> Value {

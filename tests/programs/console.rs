@@ -14,7 +14,7 @@ fn log_in(testbed: &Testbed) -> (BackgroundCommand, Tab, String) {
 
 /// Asserts that no script failed, nothing was blocked, and every request went to the console.
 #[track_caller]
-fn assert_clean(tab: &Tab, base: &str) {
+pub(super) fn assert_clean(tab: &Tab, base: &str) {
     let said =
         |method: &'static str| tab.events.iter().filter(move |event| event["method"] == method);
     assert_eq!(said("Runtime.exceptionThrown").chain(said("Log.entryAdded")).next(), None);
@@ -102,7 +102,7 @@ fn the_approve_button_covers_only_the_requests_that_the_page_showed() {
         r#"{
             const realFetch = fetch;
             window.fetch = async (url, options) => {
-                if (!String(url).includes("overview")) return realFetch(url, options);
+                if (!String(url).includes("status")) return realFetch(url, options);
                 window.frozen ??= await (await realFetch(url, options)).text();
                 return new Response(window.frozen);
             };
@@ -163,7 +163,7 @@ fn another_site_gets_nothing_from_a_logged_in_browser() {
         format!("headers: {{ Authorization: 'Bearer ' + {secret} }}"),
     ] {
         let attempt =
-            format!("fetch('{base}api/suspend?agent=a', {{ method: 'POST', {options} }})");
+            format!("fetch('{base}v1/agents/a/suspend', {{ method: 'POST', {options} }})");
         assert_eq!(tab.eval(&format!("{attempt}.then(r => r.ok, () => false)")), false);
     }
     assert_eq!(testbed.dir.json("agent list")[0]["suspended"], false);
@@ -171,7 +171,7 @@ fn another_site_gets_nothing_from_a_logged_in_browser() {
     tab.visit(&base.replace("127.0.0.1", "rebound.test"));
     tab.await_text("answers only to a loopback address");
     tab.visit(&format!("{base}#login=wrong"));
-    tab.await_text("To log in, open the link");
+    tab.await_text("Not signed in: the key is unknown or revoked");
 }
 
 /// This test takes the screenshots that the manual uses.

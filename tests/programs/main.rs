@@ -15,6 +15,7 @@ mod browsers;
 #[cfg(target_os = "linux")]
 mod clock_jumps;
 mod console;
+mod console_for_teams;
 mod devtools;
 #[cfg(target_os = "linux")]
 mod git_server;
@@ -53,6 +54,8 @@ mod masked_downloads;
 mod monitoring;
 #[cfg(target_os = "linux")]
 mod namespaces;
+#[cfg(target_os = "linux")]
+mod openapi;
 mod postgres;
 mod proxy_variables;
 mod run_scope;

@@ -7,8 +7,9 @@ use crate::store::RecordQuery;
 use crate::sys::text::{closest_match, truncate_str, unknown};
 
 /// Only for finding typos. A name that is far from all of these may be one of a later release.
-const KNOWN_EVENTS: [&str; 12] = [
+const KNOWN_EVENTS: [&str; 13] = [
     "agent",
+    "api_key",
     "approval",
     "ca",
     "grant",
@@ -25,22 +26,24 @@ const KNOWN_EVENTS: [&str; 12] = [
 /// An event must match every filter. If a filter is set twice, it must match either value.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EventFilter {
-    subject: RecordFilter,
+    pub subject: RecordFilter,
     event: Vec<String>,
     action: Vec<String>,
     by: Vec<String>,
 }
 
 impl EventFilter {
+    /// The filters of decisions that apply to events too.
+    pub(crate) const SUBJECT_FILTERS: [&str; 9] =
+        ["agent", "session", "label", "credential", "run", "host", "search", "since", "until"];
+
     /// Applies `value` as the flag `name` of `audit events` would.
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         match name {
             "event" => self.event.push(parse_event(value.trim())?),
             "action" => self.action.push(value.trim().to_ascii_lowercase()),
             "by" => self.by.push(value.trim().to_owned()),
-            "agent" | "session" | "label" | "credential" | "run" | "host" | "since" | "until" => {
-                self.subject.set(name, value)?;
-            }
+            _ if Self::SUBJECT_FILTERS.contains(&name) => self.subject.set(name, value)?,
             _ => return Err(format!("events have no filter {:?}", truncate_str(name, 100))),
         }
         self.subject.check()

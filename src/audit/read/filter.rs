@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use strum::VariantNames;
 
+use super::agent_scope::AgentScope;
 use super::record::{Field, Record};
 use crate::audit::index::Term;
 use crate::config::{Presets, parse_duration};
@@ -50,6 +51,9 @@ pub(crate) struct RecordFilter {
     /// Only the request with this Egret-Request-Id, and the decisions made inside its tunnel
     #[arg(long)]
     id: Vec<String>,
+    /// Only decisions that contain each of these words, in any case, as part of a name, id, label or path
+    #[arg(long, value_name = "WORDS", value_parser = parse_search)]
+    search: Option<String>,
     /// Start at this time: 1h (ago), 2030-01-31 (UTC) or 2030-01-31T09:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = parse_since)]
     pub since: Option<Timestamp>,
@@ -59,6 +63,8 @@ pub(crate) struct RecordFilter {
     /// Include refusals that the policy marks as quiet
     #[arg(long)]
     pub all: bool,
+    #[arg(skip)]
+    pub scope: AgentScope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -89,7 +95,8 @@ impl RecordFilter {
             "id" => self.id.push(value.to_owned()),
             "since" => self.since = Some(parse_since(value)?),
             "until" => self.until = Some(parse_until(value)?),
-            "all" => self.all = true,
+            "search" => self.search = Some(parse_search(value)?),
+            "all" => self.all = value.parse().map_err(|_| "all must be true or false")?,
             _ => return Err(format!("there is no filter {:?}", truncate_str(name, 100))),
         }
         Ok(())
@@ -138,6 +145,7 @@ impl RecordFilter {
         .all(|values| values.is_empty())
             && self.host.is_empty()
             && self.label.is_empty()
+            && self.search.is_none()
             && self.wants(DecisionFilter::Allow)
     }
 
@@ -172,6 +180,7 @@ impl RecordFilter {
         };
         self.since.is_none_or(|since| record.ts >= since)
             && self.until.is_none_or(|until| record.ts < until)
+            && self.scope.covers(record.get(Field::Agent))
             && is_among(&self.agent, record, Field::Agent)
             && is_among(&self.session, record, Field::Session)
             && descends_from(&self.credential)
@@ -179,6 +188,7 @@ impl RecordFilter {
             && (self.label.is_empty()
                 || record.parsed::<Labels>(Field::Labels).matches(&self.label))
             && (self.host.is_empty() || self.host.iter().any(|rule| rule.matches(record)))
+            && self.search.as_ref().is_none_or(|words| has_words(record, words))
     }
 
     /// A query that returns at least the matching decisions, with their updates.
@@ -198,6 +208,7 @@ impl RecordFilter {
             let values = self.label.iter().filter(|label| label.key == *key);
             lists.push(values.map(|label| Term::Label(key, &label.value)).collect());
         }
+        lists.extend(self.scope.names().map(|names| names.into_iter().map(Term::Agent).collect()));
         lists.retain(|any| !any.is_empty());
         let terms = lists.into_iter().map(|any| any.into_iter().map(Term::hash).collect());
         RecordQuery { since: self.since, until: self.until, terms: terms.collect() }
@@ -257,6 +268,27 @@ impl HostRule {
 
 pub(super) fn is_among(wanted: &[String], record: &Record, field: Field) -> bool {
     wanted.is_empty() || wanted.iter().any(|value| record.is(field, value))
+}
+
+/// `words` must be in lower case.
+fn has_words(record: &Record, words: &str) -> bool {
+    use Field::*;
+    const SEARCHED: [Field; 14] = [
+        Agent, Session, Subagent, Credential, Lineage, Id, Host, Path, Reason, Service, Operation,
+        Object, Action, By,
+    ];
+    let labels = record.parsed::<crate::store::Labels>(Labels).to_string();
+    let values = SEARCHED.iter().filter_map(|&field| record.get(field)).chain([&*labels]);
+    let text = values.collect::<Vec<_>>().join(" ").to_lowercase();
+    words.split_whitespace().all(|word| text.contains(word))
+}
+
+fn parse_search(text: &str) -> Result<String, String> {
+    const MAX_SEARCH: usize = 512;
+    if text.len() > MAX_SEARCH {
+        return Err(format!("a search may have at most {MAX_SEARCH} bytes"));
+    }
+    Ok(text.to_lowercase())
 }
 
 fn known_reasons() -> impl Iterator<Item = &'static str> + Clone {

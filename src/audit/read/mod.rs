@@ -4,6 +4,8 @@
 //! and says what is [`Partial`], a [`RecordFilter`] selects decisions, and [`JoinedEntries`] joins
 //! each decision with its `close` record.
 
+mod agent_scope;
+mod csv_rows;
 mod dedup;
 mod entry;
 mod event_filter;
@@ -20,6 +22,8 @@ mod record;
 mod shared_reader;
 mod source;
 
+pub(crate) use agent_scope::AgentScope;
+pub(crate) use csv_rows::{write_csv_header, write_csv_row};
 pub(crate) use entry::Entry;
 pub(crate) use event_filter::EventFilter;
 pub(super) use files::LogFile;

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
 
 use super::run_summary::{RunSummary, RunTally};
 use super::tally::Counts;
@@ -16,7 +17,7 @@ use crate::audit::read::{
 };
 use crate::store::Labels;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct JobReport {
     /// Those that sent the most come first.
@@ -24,11 +25,12 @@ pub(crate) struct JobReport {
     /// The number of jobs that match, including those that are not listed.
     pub job_count: usize,
     #[serde(skip_serializing_if = "Partial::is_whole")]
+    #[schema(value_type = Vec<String>)]
     pub partial: Partial,
 }
 
 #[skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Job {
     pub credential: String,
@@ -40,6 +42,7 @@ pub(crate) struct Job {
     /// The totals of the decisions that match the filter.
     pub matched: Counts,
     /// Everything that the job did in the filter's period.
+    #[schema(value_type = Option<Object>)]
     pub traffic: Option<RunSummary>,
 }
 
@@ -75,6 +78,7 @@ impl JobReport {
     fn add_traffic(&mut self, source: &LogSource, period: &RecordFilter) -> anyhow::Result<()> {
         let mut filter = RecordFilter::default();
         (filter.since, filter.until, filter.all) = (period.since, period.until, true);
+        filter.scope = period.scope.clone();
         for job in &self.jobs {
             filter.set("credential", &job.credential).map_err(anyhow::Error::msg)?;
         }

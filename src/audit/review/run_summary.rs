@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::operations::{OperationSummary, OperationTally};
 use super::summary::HostCounts;
 use super::tally::{Counts, TrafficTally};
-use crate::audit::read::{LogReader, LogSource, Partial, Record, RecordFilter};
+use crate::audit::read::{AgentScope, LogReader, LogSource, Partial, Record, RecordFilter};
 use crate::store::{ChangedFiles, RecordQuery};
 use crate::sys::text::plural;
 
@@ -56,9 +56,11 @@ impl RunSummary {
     pub(crate) fn of(
         source: &LogSource,
         instance: &str,
+        scope: AgentScope,
     ) -> anyhow::Result<(Option<Self>, Partial)> {
         let mut reader = LogReader::open(&source.for_chain(instance), RecordQuery::default())?;
-        let (mut tally, filter) = (None, RecordFilter::default());
+        let (mut tally, mut filter) = (None, RecordFilter::default());
+        filter.scope = scope;
         for record in &mut reader {
             let tally: &mut RunTally = tally.get_or_insert_default();
             if record.is_update() || filter.matches(&record) {

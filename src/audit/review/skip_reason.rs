@@ -24,7 +24,7 @@ pub(crate) enum SkipReason {
         to_string = "the host belongs to a service, and no setting of that service is known to allow the request"
     )]
     NoServiceSetting,
-    #[strum(to_string = "a sub-agent's own list refused the request")]
+    #[strum(to_string = "a job's or a sub-agent's own list refused the request")]
     SubAgentList,
     #[strum(
         to_string = "the token's own --tools override the policy, so the rule belongs in a new token"

@@ -1,10 +1,12 @@
 //! Counts requests and bytes by agent, session, host and port.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::audit::read::{Entry, Field, Record};
 
@@ -12,7 +14,7 @@ use crate::audit::read::{Entry, Field, Record};
 /// only in the agent's totals.
 const MAX_GROUPS: usize = 100_000;
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Counts {
     /// All decisions, both allowed and refused.
@@ -139,6 +141,17 @@ impl TrafficTally {
         let mut totals = Counts::default();
         self.groups.iter().for_each(|group| totals += group.counts);
         totals
+    }
+
+    /// The totals for each agent, by name.
+    pub(crate) fn agents(&self) -> BTreeMap<&str, Counts> {
+        let mut agents = BTreeMap::<_, Counts>::new();
+        for group in &self.groups {
+            if let Some(agent) = group.agent.as_deref() {
+                *agents.entry(agent).or_default() += group.counts;
+            }
+        }
+        agents
     }
 
     /// The totals for each host, busiest first.

@@ -45,15 +45,17 @@ impl Command {
         match self {
             Self::List => {
                 let pending = operator.read(list)?;
-                let headings = ["ID", "AGENT", "SESSION", "TARGET", "REQUESTS", "EXPIRES"];
+                let headings =
+                    ["ID", "AGENT", "SESSION", "TARGET", "REQUESTS", "EXPIRES", "LABELS"];
                 context.list("pending approvals", &pending, headings, |approval| {
-                    let ApprovalRequest { agent, session, host, port, expires } =
+                    let ApprovalRequest { agent, session, labels, host, port, expires } =
                         approval.question.clone();
                     let (target, requests) =
                         (format!("{host}:{port}"), approval.requests.to_string());
                     let expires =
                         time(if approval.is_held() { expires } else { approval.kept_until });
-                    [approval.id.clone(), agent, or_dash(session), target, requests, expires]
+                    let (session, labels) = (or_dash(session), or_dash(labels.if_any()));
+                    [approval.id.clone(), agent, session, target, requests, expires, labels]
                 })
             }
             #[cfg(unix)]

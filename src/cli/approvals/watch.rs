@@ -98,7 +98,7 @@ impl Watch<'_> {
     }
 
     fn ask(&mut self, approval: ApprovalRecord) -> anyhow::Result<()> {
-        let ApprovalRequest { agent, session, host, port, expires } = &approval.question;
+        let ApprovalRequest { agent, session, labels, host, port, expires } = &approval.question;
         let session = session.as_ref().map_or(String::new(), |name| format!(" (session {name})"));
         let (state, once) = if approval.is_held() {
             (format!("{} held", plural(approval.requests, "request")), "[o] once  ")
@@ -108,6 +108,9 @@ impl Watch<'_> {
         let text =
             format!("{agent}{session} wants to reach {host}:{port} ({state}, {})", approval.id);
         line(format_args!("\n{}", printable(&text)))?;
+        if !labels.is_empty() {
+            line(format_args!("  labels: {}", printable(&labels.to_string())))?;
+        }
         std::thread::sleep(KEY_DELAY);
         self.keyboard.discard_input()?;
         line(format_args!("  {once}[h] for an hour  [n] no  [s] skip"))?;

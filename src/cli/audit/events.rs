@@ -29,13 +29,13 @@ pub(in crate::cli) struct EventsArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 struct FilterArgs {
-    /// Only this kind of event, such as token, grant, approval, agent, reload, run or ca
+    /// Only this kind of event, such as token, grant, approval, agent, api_key, reload, run or ca
     #[arg(long, value_name = "KIND")]
     event: Vec<String>,
     /// Only this action, such as create, revoke, approve or suspend
     #[arg(long)]
     action: Vec<String>,
-    /// Only what this user, uid=N or credential did
+    /// Only what this user, uid=N, API key or credential did
     #[arg(long, value_name = "NAME")]
     by: Vec<String>,
     /// Only events about this agent
@@ -56,6 +56,9 @@ struct FilterArgs {
     /// Only approvals for hosts that this rule matches
     #[arg(long, value_name = "RULE")]
     host: Vec<String>,
+    /// Only events that contain each of these words, in any case
+    #[arg(long, value_name = "WORDS")]
+    search: Option<String>,
     /// Start at this time: 1h (ago), 2030-01-31 (UTC) or 2030-01-31T09:00:00+01:00
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
@@ -77,6 +80,7 @@ impl FilterArgs {
             ("credential", &self.credential),
             ("run", &self.run),
             ("host", &self.host),
+            ("search", self.search.as_slice()),
             ("since", self.since.as_slice()),
             ("until", self.until.as_slice()),
         ] {

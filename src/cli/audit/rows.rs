@@ -1,12 +1,11 @@
 //! Prints entries as a table, JSON Lines or CSV. Every format escapes text that an agent controls.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
 use bytesize::ByteSize;
 
 use super::progress::ProgressOutput;
-use crate::audit::read::{Entry, Field};
+use crate::audit::read::{Entry, Field, write_csv_header, write_csv_row};
 use crate::audit::review::Counts;
 use crate::sys::text::{printable, printable_json};
 
@@ -14,17 +13,6 @@ const BUFFER: usize = 32 << 10;
 
 pub(super) const UNCLOSED_NOTE: &str =
     "A size with + is a minimum: a request or tunnel is still open, or its proxy was killed.";
-
-#[rustfmt::skip]
-const CSV_FIELDS: [Field; 35] = {
-    use Field::*;
-    [
-        Ts, Id, Agent, Session, Tool, Credential, Parent, Subagent, Client, Via, Tunnel, Sni,
-        Method, Host, Port, Path, Decision, Reason, Rule, Layer, Status, BytesUp, BytesDown, Ms,
-        Outcome, Instance, Secret, Service, Operation, Object, TokensIn, TokensCached, TokensOut,
-        Labels, Actor,
-    ]
-};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RowFormat {
@@ -46,7 +34,7 @@ impl RowPrinter {
     pub(super) fn new(stdout: ProgressOutput, format: RowFormat) -> io::Result<Self> {
         let mut rows = Self { stdout, format, buffer: Vec::new(), count: 0 };
         if format == RowFormat::Csv {
-            rows.add_csv(CSV_FIELDS.map(|field| Cow::Borrowed(field.into())))?;
+            write_csv_header(&mut rows.buffer)?;
         }
         Ok(rows)
     }
@@ -62,7 +50,8 @@ impl RowPrinter {
             _ if entry.is_suppressed() => Ok(()),
             RowFormat::Json => self.add_line(&printable_json(&entry.json())),
             RowFormat::Csv => {
-                self.add_csv(CSV_FIELDS.map(|field| csv_cell(entry.get(field).unwrap_or(""))))
+                write_csv_row(&mut self.buffer, entry)?;
+                self.flush_if_full()
             }
         }
     }
@@ -93,14 +82,6 @@ impl RowPrinter {
         self.flush_if_full()
     }
 
-    fn add_csv(&mut self, cells: [Cow<'_, str>; CSV_FIELDS.len()]) -> io::Result<()> {
-        let mut csv = csv::WriterBuilder::new().buffer_capacity(512).from_writer(&mut self.buffer);
-        csv.write_record(cells.iter().map(|cell| cell.as_bytes()))?;
-        csv.flush()?;
-        drop(csv);
-        self.flush_if_full()
-    }
-
     fn flush_if_full(&mut self) -> io::Result<()> {
         if self.buffer.len() < BUFFER { Ok(()) } else { self.flush() }
     }
@@ -110,19 +91,6 @@ impl RowPrinter {
         self.buffer.clear();
         Ok(())
     }
-}
-
-/// Prevents formula injection. A spreadsheet evaluates a cell that begins with `=`, `+`, `-` or
-/// `@`, and some spreadsheets split cells at `;`.
-fn csv_cell(text: &str) -> Cow<'_, str> {
-    const SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-    let is_formula = |part: &str| part.trim_start_matches([' ', '"']).starts_with(SIGNS);
-    let text = printable(text);
-    if !text.split(';').any(is_formula) {
-        return text;
-    }
-    let escape = |part| format!("{}{part}", if is_formula(part) { "'" } else { "" });
-    text.split(';').map(escape).collect::<Vec<_>>().join(";").into()
 }
 
 fn describe(entry: &Entry) -> String {

@@ -373,6 +373,7 @@ const PROXY: Schema = Object(&[
     key("publicUrl", &Text("https://egret.example.org:3129"), "The base of printed proxy URLs."),
     key("upstream", &PROXY_UPSTREAM, "A parent proxy to forward requests to."),
     key("admin", &Text("127.0.0.1:9128"), "Where to serve health and metrics."),
+    key("api", &AnyOf(&[Text("127.0.0.1:9129"), PROXY_API]), "Where to serve the API and console."),
     key("notify", &List(&PROXY_NOTIFY), "Commands and webhooks that are told of events."),
     key("hosts", &Map(&List(&Text("203.0.113.7"))), "Fixed addresses, used before DNS."),
     key("nameservers", &List(&Text("192.0.2.53:53")), "DNS servers, instead of the system's."),
@@ -411,6 +412,12 @@ const PROXY_TLS: Schema = Object(&[
     required("key", &PATH, "The certificate's private key, in PEM."),
     key("clientCa", &PATH, "The CAs that issue client certificates, in PEM."),
     key("requireClientCert", &Boolean, "Refuse a client that has no certificate."),
+]);
+
+const PROXY_API: Schema = Object(&[
+    required("listen", &Text("0.0.0.0:9129"), "Where to listen."),
+    key("cert", &PATH, "The API's certificate chain, in PEM. It is required off loopback."),
+    key("key", &PATH, "The certificate's private key, in PEM."),
 ]);
 
 const PROXY_UPSTREAM: Schema = Object(&[

@@ -12,6 +12,7 @@ pub(super) mod credentials;
 mod lists;
 pub(super) mod presets;
 pub(super) mod proxy;
+pub(super) mod proxy_api;
 pub(super) mod proxy_memory;
 pub(super) mod proxy_notify;
 pub(super) mod proxy_tls;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::config::syntax::address::read_addresses;
 use crate::config::syntax::document::Node;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TlsListenerConfig {
     pub listen: Vec<SocketAddr>,
     pub certificate: PathBuf,

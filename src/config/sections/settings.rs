@@ -8,6 +8,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::audit::AuditSettings;
 use super::proxy::{self, ProxyLimits, Timeouts};
+use super::proxy_api::ApiConfig;
 use super::proxy_notify::{NotifyConfig, NotifyEvent};
 use super::proxy_tls::TlsListenerConfig;
 use super::proxy_upstream::ParentProxyConfig;
@@ -32,6 +33,7 @@ pub(crate) struct Settings {
     pub public_url: Option<ProxyUrl>,
     pub parent: Option<ParentProxyConfig>,
     pub admin: Option<SocketAddr>,
+    pub api: Option<ApiConfig>,
     pub notify: Vec<NotifyConfig>,
     hosts: HashMap<Name, Vec<IpAddr>>,
     /// Empty means the system's DNS servers.
@@ -62,6 +64,7 @@ impl Settings {
                 .at("proxy.upstream")
                 .and_then(|node| ParentProxyConfig::read(node, definitions)),
             admin: root.at("proxy.admin").and_then(|node| node.parse(parse_listen_address)),
+            api: root.at("proxy.api").and_then(ApiConfig::read),
             notify: root
                 .at("proxy.notify")
                 .into_iter()

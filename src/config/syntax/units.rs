@@ -29,7 +29,7 @@ pub(crate) fn parse_tool(text: &str) -> Result<Tool, String> {
     text.trim().parse().map_err(|_| unknown("tool", text, Tool::VARIANTS.iter().copied()))
 }
 
-pub(in crate::config) fn parse_size(text: &str) -> Result<u64, String> {
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
     match text.trim().parse::<ByteSize>() {
         Ok(size) => Ok(size.as_u64()),
         Err(_) => Err(format!("{text:?} is not a size: write one like 512KiB, 10MiB or 2GB")),

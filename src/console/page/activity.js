@@ -1,30 +1,20 @@
 // The live feed, its filters and its chart.
 
-import { ApiError, call } from "./api.js";
+import { cachedGet, describeError, downloadCsv, get } from "./api.js";
 import { traffic } from "./chart.js";
-import { requestLink } from "./dialogs.js";
+import { jobLink, requestLink, showToast } from "./dialogs.js";
 import { el, setText, table } from "./dom.js";
-import { number, size, time, callerName } from "./format.js";
+import { filterForm } from "./filters.js";
+import { number, partialNote, size, time, callerName } from "./format.js";
+import { pager } from "./paging.js";
 
-/** The filters of `egret audit list`: the name, label and placeholder of each. */
-const FIELDS = [
-  ["agent", "Agent", "any"],
-  ["session", "Session", "any"],
-  ["host", "Host", ".example.org"],
-  ["reason", "Reason", "any"],
-  ["label", "Label", "key=value"],
-  ["run", "Run", "any"],
-  ["id", "Request id", "any"],
-  ["since", "Since", "the start"],
-  ["until", "Until", "now"],
-];
+const FILTERS = ["search", "agent", "session", "host", "decision", "reason", "label", "credential", "run", "id", "since", "until", "all"];
 
 /**
  * @param {URLSearchParams} parameters
  * @returns {View}
  */
 export function activity(parameters) {
-  let filters = parameters.toString() ? parameters : new URLSearchParams({ since: "1h" });
   let paused = false;
   const pause = el("button", { click: () => setPaused(!paused) }, "Pause");
   const setPaused = (/** @type {boolean} */ wanted) => {
@@ -32,56 +22,58 @@ export function activity(parameters) {
     setText(pause, paused ? "Resume" : "Pause");
     dispatchEvent(new Event("changed"));
   };
-  const form = filterForm(filters, (chosen) => {
-    filters = chosen;
-    history.replaceState(null, "", `#activity?${filters}`);
+  const [totals, decisions] = [traffic(), decisionList()];
+  const filters = filterForm({ view: "activity", names: FILTERS, since: "1h" }, parameters, () => {
+    decisions.pages.reset();
     setPaused(false);
   });
-  const [problem, totals, decisions] = [el("p", { class: "banner", role: "alert" }), traffic(), decisionTable()];
+  filters.results.append(totals.card, decisions.card);
+  decisions.pages.node.addEventListener("click", () => setPaused(false));
   return {
     title: "Activity",
-    nodes: [el("header", {}, el("h1", {}, "Activity"), pause), form, problem, totals.card, decisions.card],
+    nodes: [el("header", {}, el("h1", {}, "Activity"), el("div", { class: "actions" }, exportButton(filters.values), pause)), ...filters.nodes],
     async update() {
+      let hasMore = false;
       if (paused) return false;
-      try {
+      await filters.apply(async () => {
         /** @type {Feed} */
-        const feed = await call("GET", "feed", new URLSearchParams([...filters].filter(([, value]) => value)));
-        setText(problem, feed.warnings.join("\n"));
-        totals.card.hidden = decisions.card.hidden = false;
+        const feed = await get("feed", filters.values());
         totals.show(feed);
-        decisions.show(feed.entries, feedStatus(feed));
-        return feed.progress !== null;
-      } catch (error) {
-        if (!(error instanceof ApiError) || error.status !== 400) throw error;
-        setText(problem, error.message);
-        totals.card.hidden = decisions.card.hidden = true;
-        return false;
-      }
+        await decisions.show(feed, filters.values());
+        hasMore = feed.progress !== null;
+        return feed.warnings;
+      });
+      return hasMore;
     },
   };
 }
 
-/**
- * @param {URLSearchParams} filters
- * @param {(chosen: URLSearchParams) => void} apply
- */
-function filterForm(filters, apply) {
-  const inputs = FIELDS.map(([name, label, placeholder]) =>
-    el("label", {}, label, el("input", { name, placeholder, value: filters.get(name) || "", spellcheck: "false", autocomplete: "off" })),
-  );
-  const options = [["", "Any"], ["allow", "Allowed"], ["deny", "Refused"]].map(([value, label]) =>
-    el("option", { value, selected: filters.get("decision") === value }, label),
-  );
-  inputs.splice(3, 0, el("label", {}, "Decision", el("select", { name: "decision" }, ...options)));
-  const quiet = el("label", {}, el("input", { type: "checkbox", name: "all", checked: filters.has("all") }), "Quiet too");
-  const submit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    const values = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
-    // An empty `since` is kept: it selects the whole log, whereas no parameters at all select the last hour.
-    apply(new URLSearchParams(values.filter(([name, value]) => value || name === "since")));
+/** @param {() => Query} filters */
+export function exportButton(filters) {
+  const report = (/** @type {string[]} */ missing) => partialNote(missing) || "Exported.";
+  const click = async () => showToast(await downloadCsv(filters()).then(report, (error) => `Failed: ${describeError(error)}`));
+  return el("button", { click }, "Export CSV");
+}
+
+/** A table of decisions. Its first page follows a feed. */
+export function decisionList() {
+  const [pages, getPage] = [pager("Newer", "Older"), cachedGet("decisions", 30)];
+  const decisions = decisionTable(pages.node);
+  return {
+    card: decisions.card,
+    pages,
+    /**
+     * @param {Feed} feed
+     * @param {Query} filters
+     */
+    async show(feed, filters) {
+      const cursor = pages.cursor();
+      /** @type {{decisions: Entry[], next: string | null}} */
+      const page = cursor ? await getPage([...new URLSearchParams(filters), ["cursor", cursor]]) : { decisions: feed.entries, next: feed.next };
+      decisions.show(page.decisions, pages.label() || feedStatus(feed));
+      pages.setNext(page.next);
+    },
   };
-  const form = el("form", { class: "filters", role: "search", submit, change: submit }, ...inputs, quiet, el("button", {}, "Apply"));
-  return form;
 }
 
 /** @param {Feed} feed */
@@ -96,17 +88,19 @@ function result({ decision, outcome, status }) {
   return outcome === "completed" ? String(status || "done") : outcome || "open";
 }
 
-export function decisionTable() {
+/** @param {Node} controls */
+function decisionTable(controls) {
   /** @type {Column<Entry>[]} */
   const columns = [
     ["Time", (entry) => time(entry.ts), "muted"],
     ["Decision", ({ decision }) => (decision === "allow" ? el("span", { class: "pill good" }, "Allowed") : el("span", { class: "pill bad" }, "Refused"))],
     ["Agent", callerName, "name"],
+    ["Job", jobLink, "name job"],
     ["Request", requestLink, "wide"],
     ["Reason", (entry) => entry.reason, "muted"],
     ["Result", result],
     ["Sent", (entry) => size(entry.bytesUp), "number"],
     ["Received", (entry) => size(entry.bytesDown), "number"],
   ];
-  return table({ title: "Decisions", empty: "No decision matches.", keyOf: (entry) => `${entry.instance} ${entry.seq}`, columns });
+  return table({ title: "Decisions", empty: "No decision matches.", keyOf: (entry) => `${entry.instance} ${entry.seq}`, columns, controls });
 }

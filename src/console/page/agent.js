@@ -1,11 +1,13 @@
 // The view of one agent: its policy, its traffic, and controls to suspend it or revoke its access.
 
-import { feedStatus } from "./activity.js";
-import { call } from "./api.js";
+import { call, get, path } from "./api.js";
 import { traffic } from "./chart.js";
-import { runAction, confirmButton } from "./dialogs.js";
-import { el, setChildren, keyedList, table } from "./dom.js";
-import { number, size, time } from "./format.js";
+import { confirmButton, report } from "./dialogs.js";
+import { el, setChildren, keyedList, table, viewLink } from "./dom.js";
+import { fieldText, number, size, time } from "./format.js";
+import { hostTable } from "./overview.js";
+import { may } from "./session.js";
+import { tokenList } from "./tokens.js";
 
 const MAX_RULES = 60;
 
@@ -23,10 +25,12 @@ const UNSET = new Map([
  */
 export function agent(parameters) {
   const name = parameters.get("name") || "";
+  const session = parameters.get("session") || "";
   const recent = { agent: name, since: "24h" };
   const [heading, budgets] = [el("div", {}), el("div", { class: "padded budget" })];
   const showHeading = keyedList(heading, () => name, (/** @type {Pick<Agent, "suspended" | "sessions">} */ details) => header(name, parameters, details));
-  const [totals, settings, hosts, tokens, grants] = [traffic(), settingTable(), hostTable(recent), tokenTable(), grantTable()];
+  const [totals, settings, hosts, tokens, grants] = [traffic(), settingTable(), hostTable("Hosts in the last 24 hours", recent), tokenList(name), grantTable()];
+  if (may("admin")) grants.card.append(grantForm(name));
   const [exposure, notes] = [exposureTable(), el("div", { class: "muted" })];
   exposure.card.append(notes);
   const limits = el("section", { class: "card" }, el("header", {}, el("h2", {}, "Budgets and limits")), budgets);
@@ -34,18 +38,16 @@ export function agent(parameters) {
     title: name,
     nodes: [heading, totals.card, exposure.card, el("div", { class: "pair" }, settings.card, limits, tokens.card, grants.card), hosts.card],
     async update() {
-      /** @type {[Agent, Feed]} */
-      const [details, feed] = await Promise.all([call("GET", "agent", parameters), call("GET", "feed", recent)]);
+      /** @type {[Agent, Feed, void]} */
+      const [details, feed] = await Promise.all([get(path`agents/${name}`, { session }), get("feed", recent), tokens.update()]);
       showHeading([{ suspended: details.suspended, sessions: details.sessions }]);
       totals.show(feed);
       exposure.show(details.exposure.waysOut);
       setChildren(notes, details.exposure.notes.length > 0 && el("div", { class: "padded" }, details.exposure.notes.join(" ")));
       settings.show(details.settings);
       setChildren(budgets, ...describeLimits(details));
-      tokens.show(details.tokens);
       grants.show(details.grants);
-      const truncation = feed.hostCount > feed.hosts.length ? `The busiest ${feed.hosts.length} of ${number(feed.hostCount)}` : "";
-      hosts.show(feed.hosts, feed.progress === null ? truncation : feedStatus(feed));
+      hosts.show(feed);
       return feed.progress !== null;
     },
   };
@@ -63,10 +65,12 @@ function header(name, parameters, { suspended, sessions }) {
   const options = sessions.map((session) => el("option", { value: session, selected: parameters.get("session") === session }, `Policy in ${session}`));
   const choice = el("select", { "aria-label": "Session", change }, el("option", { value: "" }, "Policy with no session"), ...options);
   const consequence = "The agent's requests are refused and its connections are closed until you resume it.";
+  const suspend = () => report(call("POST", path`agents/${name}/suspend`), `${name} is suspended.`);
+  const resume = () => report(call("POST", path`agents/${name}/resume`), `${name} is active.`);
   const suspendButton = suspended
-    ? el("button", { class: "primary", click: () => runAction("resume", { agent: name }, `${name} is active.`) }, "Resume")
-    : confirmButton("Suspend", name, consequence, () => runAction("suspend", { agent: name }, `${name} is suspended.`));
-  const decisions = el("a", { href: `#activity?${new URLSearchParams({ agent: name, since: "24h" })}` }, "Its decisions");
+    ? may("admin") && el("button", { class: "primary", click: resume }, "Resume")
+    : may("approve") && confirmButton("Suspend", name, consequence, suspend);
+  const decisions = viewLink("activity", { agent: name, since: "24h" }, "Its decisions");
   return el(
     "header",
     {},
@@ -102,7 +106,7 @@ function settingValue({ key, value }) {
   if (value === null) return UNSET.get(key) || "nowhere";
   const items = [value].flat();
   const more = items.length > MAX_RULES && `and ${number(items.length - MAX_RULES)} more`;
-  const shown = items.slice(0, MAX_RULES).map((item) => el("code", {}, typeof item === "object" ? JSON.stringify(item) : String(item)));
+  const shown = items.slice(0, MAX_RULES).map((item) => el("code", {}, fieldText(item)));
   return items.length === 0 ? "nothing" : [...shown, more];
 }
 
@@ -111,8 +115,8 @@ function exposureTable() {
   const columns = [
     ["Class", (way) => el("span", { class: way.class === "open" ? "pill bad" : "pill" }, way.class)],
     ["Kind", (way) => way.kind],
-    ["Target", (way) => way.target, "wrapped mono"],
-    ["To close it", (way) => way.fix, "wrapped"],
+    ["Target", (way) => way.target, "wrapped half mono"],
+    ["To close it", (way) => way.fix, "wrapped half"],
   ];
   return table({ title: "Ways that data can leave", empty: "None.", keyOf: (way) => `${way.kind} ${way.target} ${way.fix}`, columns });
 }
@@ -127,31 +131,6 @@ function settingTable() {
   return table({ title: "Effective policy", empty: "", keyOf: (setting) => setting.key, columns });
 }
 
-/** @param {Record<string, string>} filters */
-function hostTable(filters) {
-  /** @type {Column<HostCounts>[]} */
-  const columns = [
-    ["Host", ({ host }) => el("a", { href: `#activity?${new URLSearchParams({ ...filters, host })}` }, host), "wrapped mono"],
-    ["Requests", ({ counts }) => number(counts.requests), "number"],
-    ["Refused", ({ counts }) => el("span", { class: counts.refusals ? "bad" : "muted" }, number(counts.refusals)), "number"],
-    ["Sent", ({ counts }) => size(counts.bytesUp), "number"],
-    ["Received", ({ counts }) => size(counts.bytesDown), "number"],
-  ];
-  return table({ title: "Hosts in the last 24 hours", empty: "None.", keyOf: ({ host }) => host, columns });
-}
-
-function tokenTable() {
-  const consequence = "The token and its sub-agents are revoked permanently, and their connections close.";
-  /** @type {Column<Token>[]} */
-  const columns = [
-    ["Id", (token) => token.id, "mono"],
-    ["For", ({ session, tool, parent }) => [session, tool, parent && `a sub-agent of ${parent}`].filter(Boolean).join(", ") || "the agent", "wrapped"],
-    ["Expires", ({ expires }) => (expires ? time(expires) : "never"), "muted"],
-    ["Action", ({ id }) => confirmButton("Revoke", id, consequence, () => runAction("revoke-token", { id }, `Revoked ${id}.`)), "number"],
-  ];
-  return table({ title: "Tokens", empty: "No active tokens.", keyOf: (token) => token.id, columns });
-}
-
 function grantTable() {
   const consequence = "The grant ends, and connections that only it allowed close.";
   /** @type {Column<Grant>[]} */
@@ -159,7 +138,21 @@ function grantTable() {
     ["Rule", (grant) => grant.rule, "wrapped mono"],
     ["Session", (grant) => grant.session || "all", "name"],
     ["Expires", (grant) => time(grant.expires), "muted"],
-    ["Action", ({ id, rule }) => confirmButton("Revoke", rule, consequence, () => runAction("revoke-grant", { id }, `Revoked ${rule}.`)), "number"],
   ];
+  const revoke = (/** @type {Grant} */ { id, rule }) => report(call("DELETE", path`grants/${id}`), `Revoked ${rule}.`);
+  if (may("approve")) columns.push(["Action", (grant) => confirmButton("Revoke", grant.rule, consequence, () => revoke(grant)), "number"]);
   return table({ title: "Grants", empty: "No active grants.", keyOf: (grant) => grant.id, columns });
+}
+
+/** @param {string} agent */
+function grantForm(agent) {
+  const rule = el("input", { name: "rule", placeholder: "docs.example.org", required: true, spellcheck: "false", autocomplete: "off" });
+  const ttl = el("input", { name: "ttl", value: "1h", required: true });
+  const submit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    /** @param {Grant & {warnings: string[]}} grant */
+    const done = (grant) => [`Granted ${grant.rule}.`, ...grant.warnings.map((own) => `Warning: ${own}.`)].join(" ");
+    report(call("POST", "grants", { agent, rule: rule.value, ttl: ttl.value }), done);
+  };
+  return el("form", { class: "filters padded", submit }, el("label", {}, "Rule", rule), el("label", {}, "For", ttl), el("button", {}, "Grant"));
 }

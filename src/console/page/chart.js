@@ -10,8 +10,9 @@ export function traffic() {
     card,
     /** @param {Feed} feed */
     show(feed) {
-      const json = JSON.stringify([feed.totals, feed.hostCount, feed.timeline]);
-      if (json !== drawn) setChildren(card, stats(feed), chart(feed.timeline));
+      const json = JSON.stringify([feed.totals, feed.hostCount, feed.timeline, feed.progress]);
+      const reading = feed.progress !== null && el("p", { class: "banner held" }, "These totals are incomplete while the log is being read.");
+      if (json !== drawn) setChildren(card, stats(feed), chart(feed.timeline), reading);
       drawn = json;
     },
   };

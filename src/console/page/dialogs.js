@@ -1,8 +1,8 @@
 // Dialogs and toasts: the details of a decision, the confirmation of a change, and its result.
 
 import { call, describeError } from "./api.js";
-import { el, setChildren, find, setText } from "./dom.js";
-import { labelText, request } from "./format.js";
+import { el, factList, labelChips, setChildren, find, setText, viewLink } from "./dom.js";
+import { fieldText, labelText, request } from "./format.js";
 
 const dialog = /** @type {HTMLDialogElement} */ (find("dialog"));
 const TOAST_MS = 6000;
@@ -29,16 +29,29 @@ export function requestLink(entry) {
   return el("button", { class: "link", click: () => showEntry(entry) }, request(entry));
 }
 
+/**
+ * A link to the job of a record: the credential that an operator issued, above any sub-agents.
+ * @param {Pick<Entry, "credential" | "lineage" | "labels">} entry
+ * @param {string} [text]
+ */
+export function jobLink({ credential, lineage = [], labels }, text) {
+  const id = lineage[0] || credential;
+  return id && viewLink("job", { id }, text || labelText(labels) || id);
+}
+
+/** @param {Entry} entry */
+export function recordFields(entry) {
+  const fields = Object.entries(entry).filter(([name]) => !["v", "event", "hash"].includes(name));
+  return factList(fields.map(([name, value]) => [name, name === "labels" ? labelChips(entry.labels) : fieldText(value)]));
+}
+
 /** @param {Entry} entry */
 async function showEntry(entry) {
   const advice = el("section", {});
-  const fields = Object.entries(entry).filter(([name]) => !["v", "event", "hash"].includes(name));
-  const text = (/** @type {string} */ name, /** @type {unknown} */ value) => (name === "labels" ? labelText(entry.labels) : String(value));
-  const terms = fields.flatMap(([name, value]) => [el("dt", { class: "muted" }, name), el("dd", { class: "mono" }, text(name, value))]);
-  openDialog(request(entry), advice, el("dl", {}, ...terms));
+  openDialog(request(entry), advice, entry.credential && el("p", {}, jobLink(entry, "Show this job")), recordFields(entry));
   if (entry.decision === "allow" && entry.reason !== "reported") return;
   try {
-    setChildren(advice, ...explain(entry, await call("POST", "explain", {}, JSON.stringify(entry))));
+    setChildren(advice, ...explain(entry, await call("POST", "explain", entry)));
   } catch (error) {
     setChildren(advice, el("p", { class: "banner" }, describeError(error)));
   }
@@ -60,18 +73,20 @@ function explain({ detail }, { why, remedy, withheld, allowedNow, snippet }) {
   return [cause, el("p", {}, allowedNow ? "The current policy allows the request." : remedy)];
 }
 
+/** @param {string} text */
+export function showToast(text) {
+  setText(find("#toast"), text);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => setText(find("#toast"), ""), TOAST_MS);
+}
+
 /**
- * Sends an action to the API, and shows the result in a toast.
- * @param {string} action
- * @param {Record<string, string>} parameters
+ * Shows the result of a change in a toast.
+ * @param {Promise<any>} change
  * @param {string | ((result: any) => string)} done
  */
-export async function runAction(action, parameters, done) {
-  const toast = find("#toast");
-  const report = typeof done === "string" ? () => done : done;
-  setText(toast, await call("POST", action, parameters).then(report, (error) => `Failed: ${describeError(error)}`));
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => setText(toast, ""), TOAST_MS);
+export async function report(change, done) {
+  showToast(await change.then(typeof done === "string" ? () => done : done, (error) => `Failed: ${describeError(error)}`));
   dispatchEvent(new Event("changed"));
 }
 

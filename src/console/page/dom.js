@@ -51,6 +51,34 @@ export function svg(tag, attributes, ...children) {
   return populate(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+/**
+ * A link to a view.
+ * @param {string} view
+ * @param {Record<string, string>} parameters
+ * @param {Child[]} children
+ */
+export function viewLink(view, parameters, ...children) {
+  return el("a", { href: `#${view}?${new URLSearchParams(parameters)}` }, ...children);
+}
+
+/**
+ * Each label whole, and in its own box, so that no value can pass for a second label.
+ * @param {Labels | undefined} labels
+ */
+export function labelChips(labels) {
+  return Object.entries(labels || {}).map(([key, value]) => el("code", { class: "chip" }, `${key}=${value}`));
+}
+
+/**
+ * A list of names and values.
+ * @param {[string, Child | Child[]][]} facts Those with no value are left out.
+ */
+export function factList(facts) {
+  const present = facts.filter(([, value]) => [value].flat().some(Boolean));
+  const terms = present.flatMap(([name, value]) => [el("dt", { class: "muted" }, name), el("dd", { class: "mono" }, ...[value].flat())]);
+  return el("dl", { class: "facts" }, ...terms);
+}
+
 /** @param {string} selector An element of index.html. */
 export function find(selector) {
   return /** @type {HTMLElement} */ (document.querySelector(selector));
@@ -107,9 +135,9 @@ function controls(element) {
 /**
  * A card with a table that is kept in sync with a list.
  * @template T
- * @param {{title: string, empty: string, keyOf: (item: T) => string, columns: Column<T>[]}} layout
+ * @param {{title: string, empty: string, keyOf: (item: T) => string, columns: Column<T>[], controls?: Node}} layout
  */
-export function table({ title, empty, keyOf, columns }) {
+export function table({ title, empty, keyOf, columns, controls }) {
   const body = el("tbody", { click: openRow, keydown: moveInRows });
   const headings = columns.map(([heading, , style]) => el("th", { scope: "col", class: style === "number" && style }, heading));
   const grid = el("table", { "aria-label": title, hidden: true }, el("thead", {}, el("tr", {}, ...headings)), body);
@@ -118,7 +146,7 @@ export function table({ title, empty, keyOf, columns }) {
     el("tr", {}, ...columns.map(([, cell, style]) => el("td", { class: style }, ...[cell(item)].flat())));
   const showRows = keyedList(body, keyOf, row);
   return {
-    card: el("section", { class: "card" }, el("header", {}, el("h2", {}, title), note), grid, nothing),
+    card: el("section", { class: "card" }, el("header", {}, el("h2", {}, title), el("div", { class: "actions" }, note, controls)), grid, nothing),
     /**
      * @param {T[]} items
      * @param {string} status

@@ -54,3 +54,13 @@ export function request(entry) {
   const operation = entry.operation ? ` (${[entry.operation, entry.object].filter(Boolean).join(" ")})` : "";
   return `${entry.method || ""} ${destination(entry)}${entry.path || ""}${operation}`.trim() || "an unreadable request";
 }
+
+/** @param {string[]} machines Those whose records an answer lacks. */
+export function partialNote(machines) {
+  return machines.length ? `Partial: records from ${[...new Set(machines)].join(", ")} are missing.` : "";
+}
+
+/** @param {unknown} value A field of a record. */
+export function fieldText(value) {
+  return typeof value === "object" ? JSON.stringify(value) : String(value);
+}

@@ -2,18 +2,31 @@
 
 import { activity } from "./activity.js";
 import { agent } from "./agent.js";
-import { ApiError, call, describeError, logIn } from "./api.js";
-import { el, setChildren, find, keyedList, setText } from "./dom.js";
-import { number } from "./format.js";
+import { agentLink, agents } from "./agents.js";
+import { describeError, get, missingMachines } from "./api.js";
+import { setChildren, find, keyedList, setText } from "./dom.js";
+import { events } from "./events.js";
+import { number, partialNote } from "./format.js";
+import { job } from "./job.js";
+import { overview } from "./overview.js";
 import { runs } from "./runs.js";
+import { currentPrincipal, isKeyRefused, may, signIn, signOut, takeLoginLink } from "./session.js";
+import { tokens } from "./tokens.js";
 import { approvals, tunnels } from "./waiting.js";
 
 const POLL_MS = 1000;
-const VIEWS = new Map(Object.entries({ activity, agent, approvals, runs, tunnels }));
+const MAX_LISTED_AGENTS = 8;
+const VIEWS = new Map(Object.entries({ activity, agent, agents, approvals, events, job, overview, runs, tokens, tunnels }));
 
-const showAgents = keyedList(find("#agents"), (/** @type {Overview["agents"][0]} */ { name }) => name, ({ name, suspended }) =>
-  el("a", { href: `#agent?${new URLSearchParams({ name })}` }, name, suspended && el("span", { class: "pill bad" }, "Suspended")),
-);
+/** @type {Status} */
+const NO_STATUS = { agents: [], approvals: [], proxies: 0, tunnels: 0, policyError: null };
+
+const search = /** @type {HTMLInputElement} */ (find("#search input"));
+const showAgents = keyedList(find("#agents"), (/** @type {AgentState} */ { name }) => name, agentLink);
+
+/** @type {View | null} */
+let view = null;
+let lastStatus = NO_STATUS;
 
 /** @param {string} hash */
 function parse(hash) {
@@ -21,21 +34,41 @@ function parse(hash) {
   return { name: VIEWS.has(name) ? name : "activity", parameters: new URLSearchParams(query) };
 }
 
-function openView() {
-  logIn();
-  const { name, parameters } = parse(location.hash);
-  const opened = (VIEWS.get(name) || activity)(parameters);
+/** @param {View} opened */
+function showView(opened) {
+  missingMachines.clear();
   setChildren(find("#view"), ...opened.nodes);
+  view = opened;
   return opened;
 }
 
-/** @param {Overview} overview */
-function showNavigation({ agents, approvals, proxies, tunnels }) {
-  showAgents(agents);
-  setText(find("#approval-count"), approvals.length ? number(approvals.length) : "");
-  setText(find("#tunnel-count"), tunnels.count ? number(tunnels.count) : "");
+/** A key that may not review has only its tokens to see. */
+function chosenView() {
+  const { name, parameters } = parse(location.hash);
+  return may("read") ? (VIEWS.get(name) || activity)(parameters) : tokens();
+}
+
+function showMatchingAgents() {
+  const typed = search.value.trim().toLowerCase();
+  showAgents(lastStatus.agents.filter(({ name }) => name.toLowerCase().includes(typed)).slice(0, MAX_LISTED_AGENTS));
+}
+
+/**
+ * @param {Principal | null} principal
+ * @param {Status} status
+ */
+function showNavigation(principal, status) {
+  const { agents, approvals, proxies, tunnels } = (lastStatus = status);
+  find("#views").hidden = find("#search").hidden = find("#proxies").hidden = !may("read");
+  find("#sign-out").hidden = !principal || !principal.id;
+  const scope = principal && !principal.agents.includes("*") ? ` of ${principal.agents.join(", ")}` : "";
+  setText(find("#user"), principal && principal.id ? `${principal.name} (${principal.role}${scope})` : "");
+  showMatchingAgents();
+  for (const [name, count] of Object.entries({ approval: approvals.length, tunnel: tunnels, agent: agents.length })) {
+    setText(find(`#${name}-count`), count ? number(count) : "");
+  }
   setText(find("#proxies"), proxies === 1 ? "1 proxy is running" : `${proxies || "No"} proxies are running`);
-  document.title = `${approvals.length ? `(${approvals.length}) ` : ""}${view.title} · Egret`;
+  document.title = `${approvals.length ? `(${approvals.length}) ` : ""}${view ? `${view.title} · ` : ""}Egret`;
   const here = parse(location.hash);
   for (const link of document.querySelectorAll("nav a")) {
     const there = parse(link.getAttribute("href") || "");
@@ -47,18 +80,23 @@ function showNavigation({ agents, approvals, proxies, tunnels }) {
 /** Resolves to true if more data is ready, so the caller should poll again immediately. */
 async function refresh() {
   try {
-    /** @type {Overview} */
-    const overview = await call("GET", "overview", {});
-    find("#view").hidden = false;
-    showNavigation(overview);
-    const hasMore = await view.update(overview);
-    setText(find("#error-banner"), overview.policyError ? `The policy file does not load:\n${overview.policyError}` : "");
+    const principal = await currentPrincipal();
+    const shown = view || showView(principal ? chosenView() : signIn(""));
+    /** @type {Status} */
+    const status = may("read") ? await get("status") : NO_STATUS;
+    showNavigation(principal, status);
+    const hasMore = await shown.update(status);
+    setText(find("#error-banner"), status.policyError ? `The policy file does not load:\n${status.policyError}` : "");
+    setText(find("#partial-banner"), partialNote([...missingMachines.values()].flat()));
     return hasMore;
   } catch (error) {
-    const isLoggedOut = error instanceof ApiError && error.status === 401;
-    find("#view").hidden = isLoggedOut;
-    setText(find("#error-banner"), isLoggedOut ? "To log in, open the link that `egret console` printed." : describeError(error));
-    return false;
+    if (!isKeyRefused(error)) {
+      setText(find("#error-banner"), describeError(error));
+      return false;
+    }
+    signOut();
+    showView(signIn(`Not signed in: ${describeError(error)}.`));
+    return true;
   }
 }
 
@@ -86,13 +124,27 @@ function switchTheme() {
   localStorage.setItem("theme", dataset.theme);
 }
 
-let view = openView();
+function navigate() {
+  takeLoginLink();
+  view = null;
+  setChildren(find("#view"));
+  find("main").focus();
+  dispatchEvent(new Event("changed"));
+}
+
+takeLoginLink();
 document.documentElement.dataset.theme = localStorage.getItem("theme") || "";
 find("#theme").addEventListener("click", switchTheme);
 find("#skip").addEventListener("click", () => find("main").focus());
-addEventListener("hashchange", () => {
-  view = openView();
-  find("main").focus();
-  dispatchEvent(new Event("changed"));
+find("#sign-out").addEventListener("click", () => {
+  signOut();
+  location.reload();
 });
+search.addEventListener("input", showMatchingAgents);
+find("#search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  location.hash = `activity?${new URLSearchParams({ search: search.value.trim(), since: "24h" })}`;
+  search.value = "";
+});
+addEventListener("hashchange", navigate);
 pollLoop();

@@ -1,9 +1,10 @@
 // The launches of `egret run`.
 
-import { call, describeError } from "./api.js";
-import { confirmButton, openDialog, runAction } from "./dialogs.js";
-import { el, table } from "./dom.js";
-import { callerName, labelText, time } from "./format.js";
+import { call, describeError, get, path } from "./api.js";
+import { confirmButton, openDialog, report } from "./dialogs.js";
+import { el, factList, labelChips, table, viewLink } from "./dom.js";
+import { callerName, partialNote, time } from "./format.js";
+import { may } from "./session.js";
 
 /** @returns {View} */
 export function runs() {
@@ -12,17 +13,17 @@ export function runs() {
     ["Started", (run) => time(run.started), "muted"],
     ["Run", (run) => el("button", { class: "link", click: () => showRun(run) }, run.id), "mono"],
     ["Agent", callerName, "name"],
-    ["Labels", (run) => labelText(run.labels), "wrapped mono"],
-    ["Folder", (run) => run.workdir, "wrapped mono"],
+    ["Labels", (run) => labelChips(run.labels), "wrapped half"],
+    ["Folder", (run) => run.workdir, "wrapped half mono"],
     ["State", state],
-    ["Action", (run) => !run.ended && !run.stoppedBy && stopButton(run)],
   ];
+  if (may("approve")) columns.push(["Action", (run) => !run.ended && !run.stoppedBy && stopButton(run)]);
   const launches = table({ title: "Running and recent launches", empty: "Nothing was launched with `egret run` yet.", keyOf: (run) => run.id, columns });
   return {
     title: "Runs",
     nodes: [el("h1", {}, "Runs"), launches.card],
     async update() {
-      launches.show(await call("GET", "runs", {}));
+      launches.show((await get("runs")).runs);
       return false;
     },
   };
@@ -36,14 +37,15 @@ function state({ state, status, changedFiles }) {
 
 /** @param {Run} run */
 function stopButton({ id }) {
-  return confirmButton("Stop", id, "The launch loses its network at once, and its command is ended.", () => runAction("stop-run", { id }, `Stopped ${id}.`));
+  const stop = () => report(call("POST", path`runs/${id}/stop`), `Stopped ${id}.`);
+  return confirmButton("Stop", id, "The launch loses its network at once, and its command is ended.", stop);
 }
 
 /** @param {Run} run */
 async function showRun({ id, by, host, program, changedFiles }) {
-  /** @type {[string, string][]} */
-  const lines = await call("GET", "run", { id }).catch((error) => [["error", describeError(error)]]);
-  const facts = [["launched by", `${by} on ${host}`], ["program", program || ""], ...lines, ...changedFiles.paths.map((path) => ["", path])];
-  const terms = facts.flatMap(([name, value]) => [el("dt", { class: "muted" }, name), el("dd", { class: "mono" }, value)]);
-  openDialog(id, el("dl", {}, ...terms), el("p", {}, el("a", { href: `#activity?${new URLSearchParams({ run: id })}` }, "Show its decisions")));
+  /** @type {{lines: [string, string][], partial: string[]}} */
+  const { lines, partial } = await get(path`runs/${id}`).catch((error) => ({ lines: [["error", describeError(error)]], partial: [] }));
+  const files = changedFiles.paths.map((file) => el("p", {}, file));
+  const facts = factList([["launched by", `${by} on ${host}`], ["program", program], ...lines, ["files", files]]);
+  openDialog(id, el("p", { class: "banner held" }, partialNote(partial)), facts, el("p", {}, viewLink("activity", { run: id }, "Show its decisions")));
 }

@@ -1,11 +1,16 @@
-// The types of the console's API responses, and the types that the page's modules share.
+// The types of the API's responses, and the types that the page's modules share.
 
 type Child = Node | string | null | undefined | false;
 type Attributes = Record<string, string | number | boolean | undefined | ((event: Event) => void)>;
 
+type Method = "GET" | "POST" | "DELETE";
+type Query = URLSearchParams | Record<string, string> | string[][];
+
+interface Principal { id: string | null; name: string; role: string; agents: string[] }
+
 type Labels = Record<string, string>;
 
-/** A decision joined with its `close` record, or a count of suppressed refusals. */
+/** A decision joined with its `close` record, a count of suppressed refusals, or an event. */
 interface Entry {
   instance: string;
   seq: number;
@@ -29,15 +34,24 @@ interface Entry {
   bytesDown?: number;
   count?: number;
   source?: string;
+  credential?: string;
+  lineage?: string[];
+  action?: string;
+  by?: string;
+  name?: string;
+  rule?: string;
 }
 
 interface Counts { requests: number; refusals: number; bytesUp: number; bytesDown: number }
 interface HostCounts { host: string; counts: Counts }
+interface AgentCounts { agent: string; counts: Counts }
 interface Timeline { start: number; width: number; bars: [number, number][] }
 
 interface Feed {
   entries: Entry[];
+  next: string | null;
   totals: Counts;
+  agents: AgentCounts[];
   hosts: HostCounts[];
   hostCount: number;
   timeline: Timeline;
@@ -45,7 +59,7 @@ interface Feed {
   warnings: string[];
 }
 
-interface Approval { id: string; agent: string; session?: string; host: string; port: number; requests: number; lastRequest: number; expires: string }
+interface Approval { id: string; agent: string; session?: string; labels?: Labels; host: string; port: number; requests: number; lastRequest: number; expires: string }
 
 interface Run {
   id: string;
@@ -64,17 +78,36 @@ interface Run {
   changedFiles: { count: number; paths: string[] };
 }
 
-interface Overview {
-  agents: { name: string; suspended: boolean }[];
+interface AgentState { name: string; suspended: boolean }
+interface Tunnels { count: number; oldest: Entry[]; reading: boolean }
+
+interface Status {
+  agents: AgentState[];
   approvals: Approval[];
   proxies: number;
-  tunnels: { count: number; oldest: Entry[]; reading: boolean };
+  tunnels: number | null;
   policyError: string | null;
 }
 
 interface Setting { key: string; value: unknown; layer: string; parts?: { layer: string }[] }
-interface Token { id: string; session: string | null; tool: string | null; parent: string | null; expires: string | null }
 interface Grant { id: string; rule: string; session?: string; expires: string }
+
+interface Token {
+  id: string;
+  agent: string;
+  session?: string;
+  tool?: string;
+  parent?: string;
+  labels?: Labels;
+  allowedDomains?: string[];
+  limits?: Record<string, number | string>;
+  created: string;
+  expires?: string;
+  revoked?: string;
+}
+
+/** `origin` is the event that started the job. */
+interface JobFacts { agent?: string; labels?: Labels; origin?: Entry; token?: Token | null }
 
 interface WayOut { class: string; kind: string; target: string; fix: string }
 
@@ -85,7 +118,6 @@ interface Agent {
   settings: Setting[];
   limits: { requestsPerMinute?: number; connections?: number; uploadBytes?: number; downloadBytes?: number };
   spent: { up: number; down: number; renews: string } | null;
-  tokens: Token[];
   grants: Grant[];
 }
 
@@ -98,5 +130,5 @@ interface View {
   title: string;
   nodes: Node[];
   /** Resolves to true if more data is ready, so the caller should poll again immediately. */
-  update(overview: Overview): Promise<boolean>;
+  update(status: Status): Promise<boolean>;
 }

@@ -1,11 +1,13 @@
 //! The check of a host and port against the domain lists. It runs before any look-up.
 
 use crate::policy::model::address;
+use crate::policy::model::detail::Detail;
 use crate::policy::model::effective::EffectivePolicy;
 use crate::policy::model::layer_config::{Mode, SandboxLevel};
 use crate::policy::model::layered::{Layer, LayeredList};
 use crate::policy::model::rights::Rights;
 use crate::policy::model::rule::{Pattern, Rule};
+use crate::policy::model::rule_set::RuleSet;
 use crate::policy::model::target::{Host, Target};
 use crate::policy::model::verdict::{AllowReason, Denial, DenyReason, HostMatch};
 
@@ -57,6 +59,12 @@ impl Rights {
             };
         }
         self.check_deny_lists(target)?;
+        // This comes before the agent's lists, so that a record never blames a list whose change
+        // would not help.
+        if let Some(list) = &self.job_domains {
+            let detail = Some(Detail::NotInJobList);
+            find_in_own_list(list, target).map_err(|denial| Denial { detail, ..denial })?;
+        }
         let agent_result =
             self.check_allow_lists(target).or_else(|denial| self.lift(denial, target, linked_from));
         self.check_delegated_lists(agent_result, target)
@@ -141,16 +149,7 @@ impl Rights {
         }
         let mut delegated_rule = None;
         for set in &self.delegated {
-            delegated_rule = Some(set.find(target).ok_or_else(|| {
-                let mut host_listed = false;
-                set.visit(target.host(), &mut |_| host_listed = true);
-                let reason = match target.host() {
-                    _ if host_listed => DenyReason::PortNotAllowed,
-                    Host::Name(_) => DenyReason::DomainNotListed,
-                    Host::Address(_) => DenyReason::IpLiteral,
-                };
-                Denial::by(reason, Layer::Delegated)
-            })?);
+            delegated_rule = Some(find_in_own_list(set, target)?);
         }
         let matched = parent?;
         Ok(match (delegated_rule.filter(|rule| *rule.pattern() != Pattern::Any), matched.reason) {
@@ -241,4 +240,18 @@ impl<'a> RuleSearch<'a> {
             (None, None, None) => None,
         }
     }
+}
+
+/// The rule for `target` in the list of a job or a sub-agent.
+fn find_in_own_list<'a>(list: &'a RuleSet, target: &Target) -> Result<&'a Rule, Denial> {
+    list.find(target).ok_or_else(|| {
+        let mut host_listed = false;
+        list.visit(target.host(), &mut |_| host_listed = true);
+        let reason = match target.host() {
+            _ if host_listed => DenyReason::PortNotAllowed,
+            Host::Name(_) => DenyReason::DomainNotListed,
+            Host::Address(_) => DenyReason::IpLiteral,
+        };
+        Denial::by(reason, Layer::Delegated)
+    })
 }

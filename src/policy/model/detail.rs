@@ -178,6 +178,13 @@ pub(crate) enum Detail {
     DownloadLimit,
     LogLimit,
     AgentApiRateLimit,
+
+    // A minted token's own list and limits.
+    NotInJobList,
+    JobRateLimit,
+    JobConnectionLimit,
+    JobUploadLimit,
+    JobDownloadLimit,
     LinkedAssetLimit,
     LinkedHostProtocol,
 }
@@ -458,6 +465,12 @@ impl Detail {
                 "the host is not listed, so only the assets that a page links pass"
             }
             Self::AgentApiRateLimit => "the limit on calls to egret.internal is reached",
+
+            Self::NotInJobList => "the destination is not in the token's allowedDomains",
+            Self::JobRateLimit => "the token's limits.requestsPerMinute is reached",
+            Self::JobConnectionLimit => "the token's limits.connections is reached",
+            Self::JobUploadLimit => "the token's limits.uploadBytes is reached",
+            Self::JobDownloadLimit => "the token's limits.downloadBytes is reached",
         }
     }
 }

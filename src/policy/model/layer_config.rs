@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_with::skip_serializing_none;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
@@ -116,14 +116,14 @@ pub(crate) struct LayerConfig {
 
 /// `network.limits`. `None` means no limit.
 #[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Limits {
     pub requests_per_minute: Option<u64>,
     pub connections: Option<u64>,
     pub upload_bytes: Option<u64>,
     pub download_bytes: Option<u64>,
-    #[serde(serialize_with = "serialize_duration")]
+    #[serde(serialize_with = "serialize_duration", deserialize_with = "deserialize_duration")]
     pub per: Option<Duration>,
 }
 
@@ -132,6 +132,10 @@ fn serialize_duration<S: Serializer>(
     to: S,
 ) -> Result<S::Ok, S::Error> {
     duration.map(|duration| humantime::format_duration(duration).to_string()).serialize(to)
+}
+
+fn deserialize_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    humantime::parse_duration(&String::deserialize(from)?).map(Some).map_err(de::Error::custom)
 }
 
 impl Limits {

@@ -24,6 +24,9 @@ pub struct Rights {
     pub(crate) tool: Option<Tool>,
     pub(crate) suspended: bool,
     pub(crate) grants: Vec<Arc<RuleSet>>,
+    /// The `allowedDomains` of a minted token, which also binds its sub-agents. Unlike a sub-agent,
+    /// such a token keeps its agent's secrets and keys.
+    pub(crate) job_domains: Option<Arc<RuleSet>>,
     /// For a sub-agent, the domain list of each delegation above it. A request must match them all.
     pub(crate) delegated: Vec<Arc<RuleSet>>,
     /// For a sub-agent, the services whose hosts and keys it was given.
@@ -42,6 +45,7 @@ impl Rights {
             tool: None,
             suspended: false,
             grants,
+            job_domains: None,
             delegated,
             delegated_services,
         }
@@ -55,6 +59,7 @@ impl Rights {
             tool,
             suspended,
             grants,
+            job_domains,
             delegated,
             delegated_services,
         } = self;
@@ -65,6 +70,7 @@ impl Rights {
             && Arc::ptr_eq(proxy_addresses, &other.proxy_addresses)
             && (*tool, *suspended) == (other.tool, other.suspended)
             && are_identical(grants, &other.grants)
+            && are_identical(job_domains.as_slice(), other.job_domains.as_slice())
             && are_identical(delegated, &other.delegated)
             && *delegated_services == other.delegated_services
     }
@@ -142,9 +148,14 @@ impl Rights {
         self.effective.run.home.value == Home::Persistent && !self.is_narrowed()
     }
 
-    /// Whether this is a sub-agent, or a token with its own `tools`. Neither shares anything with the host.
+    /// Whether this is a sub-agent, or a token with its own `tools` or list. None of them shares anything with the host.
     pub(crate) fn is_narrowed(&self) -> bool {
-        !self.delegated.is_empty() || self.effective.token_tools.is_some()
+        self.own_lists().next().is_some() || self.effective.token_tools.is_some()
+    }
+
+    /// The lists of this credential and of those above it, topmost first. A request must match them all.
+    pub(crate) fn own_lists(&self) -> impl DoubleEndedIterator<Item = &Arc<RuleSet>> {
+        self.job_domains.iter().chain(&self.delegated)
     }
 
     pub(crate) fn reaches_any_name(&self) -> bool {

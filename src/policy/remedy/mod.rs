@@ -46,6 +46,7 @@ impl Rights {
             (PortNotAllowed | ProtocolNotAllowed, _) if target.host().is_named(AGENT_API_HOST) => {
                 return Some(Remedy::UseAgentApiUrl);
             }
+            (_, Some(Detail::NotInJobList)) => return None,
             _ if denial.layer == Some(Layer::Delegated) => {
                 return Some(Remedy::Delegate(naming(target.host())));
             }

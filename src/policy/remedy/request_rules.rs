@@ -76,7 +76,7 @@ impl Rights {
         }
         ports.retain(|&port| {
             let target = Target::new(host.clone(), port);
-            self.delegated.iter().all(|set| set.find(&target).is_some())
+            self.own_lists().all(|set| set.find(&target).is_some())
         });
         ports
     }

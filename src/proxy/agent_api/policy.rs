@@ -32,7 +32,7 @@ pub(super) fn to_json(caller: &Caller) -> Value {
         rules.truncate(MAX_RULES);
         rules
     };
-    let delegated = rights.delegated.iter().rfind(|list| !list.matches_everything());
+    let delegated = rights.own_lists().rfind(|list| !list.matches_everything());
     let allowed = match delegated {
         Some(list) => {
             let given = rights.services().filter(|service| rights.has_key_of(service));
@@ -130,6 +130,7 @@ pub(super) fn to_json(caller: &Caller) -> Value {
         "allowedPorts": effective.ports.is_set().then(|| effective.ports.items().collect::<Vec<_>>()),
         "allowedCommands": effective.commands.is_set().then(|| effective.commands.items().collect::<Vec<_>>()),
         "limits": effective.limits,
+        "jobLimits": caller.job.as_ref().map(|job| job.limits),
         "uploadedBytes": used(Direction::Up),
         "downloadedBytes": used(Direction::Down),
     }))

@@ -33,6 +33,7 @@ pub(super) async fn await_approval(
     let request = ApprovalRequest {
         agent: caller.agent.to_string(),
         session: caller.session.as_deref().map(str::to_owned),
+        labels: caller.labels.clone(),
         host: target.host().to_string(),
         port: target.port(),
         expires: clock::after(settings.timeouts.ask),

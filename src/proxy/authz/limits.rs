@@ -1,7 +1,7 @@
-//! The agent's limits and the process's limits, as they apply to a new request.
+//! The limits of the job, the agent and the process, as they apply to a new request.
 
 use crate::identity::Caller;
-use crate::limits::{Direction, Exhausted, Lease, MemoryAccount, Quota};
+use crate::limits::{Direction, Exhausted, GaugeGuard, JobCounters, Lease, MemoryAccount, Quota};
 use crate::policy::{DenyReason, Detail, ModelService, ServiceKind, ServiceUse};
 use crate::proxy::conn::Capacity;
 use crate::proxy::exchange::{Admission, check_budget};
@@ -36,6 +36,11 @@ pub(super) fn acquire(
         check_budget(caller, Direction::Up)?;
         check_budget(caller, Direction::Down)?;
     }
+    // The job comes first, so that a job over its limits uses up none of its agent's.
+    let job_connection = match caller.job.as_ref().filter(|_| demand.is_metered) {
+        Some(job) => count_for_job(job, demand)?,
+        None => None,
+    };
     let connection_limit = limits.connections.filter(|_| demand.is_metered);
     let connection = match demand.needs_connection {
         true => Some(acquire_connection(capacity, caller, connection_limit)?),
@@ -52,7 +57,19 @@ pub(super) fn acquire(
         counters.requests.spend(1, rate).map_err(refusal)?;
     }
     account.move_to(&budget).map_err(Refusal::out_of_memory)?;
-    Ok(Admission { connection, memory, budget })
+    Ok(Admission { connection, _job_connection: job_connection, memory, budget })
+}
+
+fn count_for_job(job: &JobCounters, demand: Demand) -> Result<Option<GaugeGuard>, Refusal> {
+    let is_full = || Refusal::new(DenyReason::TooManyConnections, Detail::JobConnectionLimit);
+    let limit = job.limits.connections.filter(|_| demand.needs_connection);
+    let connection = limit.map(|limit| job.open.take(limit).ok_or_else(is_full)).transpose()?;
+    if let Some(rate) = job.limits.requests_per_minute {
+        let refusal =
+            |wait| Refusal::new(DenyReason::RateLimited, Detail::JobRateLimit).retry_after(wait);
+        job.requests.spend(1, rate).map_err(refusal)?;
+    }
+    Ok(connection)
 }
 
 /// Refuses inference once a budget of the service is spent.

@@ -1,4 +1,4 @@
-//! Counting an exchange's bytes, for its `close` record and against its agent's budgets.
+//! Counting an exchange's bytes, for its `close` record and against the budgets of its agent and its job.
 
 use std::sync::Arc;
 
@@ -53,16 +53,20 @@ impl Meter {
         if authorization.obligations.charges_budget {
             check_budget(&authorization.caller, direction)?;
             authorization.caller.counters.bytes.add(direction, count);
+            authorization.caller.job.iter().for_each(|job| job.bytes.add(direction, count));
         }
         Ok(())
     }
 }
 
 pub(crate) fn check_budget(caller: &Caller, direction: Direction) -> Result<(), Refusal> {
-    let detail = match direction {
-        Direction::Up => Detail::UploadLimit,
-        Direction::Down => Detail::DownloadLimit,
+    let (detail, job_detail) = match direction {
+        Direction::Up => (Detail::UploadLimit, Detail::JobUploadLimit),
+        Direction::Down => (Detail::DownloadLimit, Detail::JobDownloadLimit),
     };
-    let refusal = |wait| Refusal::new(DenyReason::BudgetExceeded, detail).retry_after(wait);
-    caller.check_budget(direction).map_err(refusal)
+    let refusal = |detail| Refusal::new(DenyReason::BudgetExceeded, detail);
+    if let Some(Err(renewal)) = caller.job.as_ref().map(|job| job.check_budget(direction)) {
+        return Err(renewal.into_iter().fold(refusal(job_detail), Refusal::retry_after));
+    }
+    caller.check_budget(direction).map_err(|wait| refusal(detail).retry_after(wait))
 }

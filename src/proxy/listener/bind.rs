@@ -20,6 +20,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(5);
 pub(crate) struct Listeners {
     pub(crate) proxy: Vec<Listener>,
     pub(crate) admin: Option<Listener>,
+    pub(crate) api: Option<Listener>,
 }
 
 pub(crate) struct Listener {
@@ -48,6 +49,11 @@ impl Listeners {
             .settings
             .admin
             .map(|address| Listener::open(address, None).context("proxy.admin"));
+        let api = policy
+            .settings
+            .api
+            .as_ref()
+            .map(|api| Listener::open(api.listen, None).context("proxy.api"));
         let secured = policy.settings.listener.iter().flat_map(|tls| &tls.listen).map(|&address| {
             let listener = Listener::open(address, None).context("proxy.tls")?;
             Ok(Listener { mode: ListenerMode::SecureProxy, ..listener })
@@ -55,11 +61,12 @@ impl Listeners {
         Ok(Self {
             proxy: shared.chain(secured).chain(per_agent).collect::<Result<_, _>>()?,
             admin: admin.transpose()?,
+            api: api.transpose()?,
         })
     }
 
     pub(crate) fn only(listener: Listener) -> Self {
-        Self { proxy: vec![listener], admin: None }
+        Self { proxy: vec![listener], ..Self::default() }
     }
 
     pub(crate) fn shared(&self) -> impl Iterator<Item = SocketAddr> {
@@ -88,11 +95,16 @@ impl Listeners {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = SocketAddr> {
-        self.proxy.iter().chain(&self.admin).map(|listener| listener.address)
+        self.proxy.iter().chain(&self.admin).chain(&self.api).map(|listener| listener.address)
     }
 }
 
 impl Listener {
+    /// A listener for something other than the proxy.
+    pub(crate) fn bind(address: SocketAddr) -> anyhow::Result<Self> {
+        Self::open(address, None)
+    }
+
     fn open(address: SocketAddr, agent: Option<AgentListener>) -> anyhow::Result<Self> {
         let open = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

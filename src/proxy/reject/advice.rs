@@ -308,6 +308,13 @@ fn for_detail(detail: Detail) -> &'static str {
             "Request the asset over HTTP or HTTPS, or ask the operator to list the host."
         }
         AgentApiRateLimit => "Call egret.internal at most 600 times a minute.",
+
+        NotInJobList => {
+            "Whoever started this job could mint a token whose allowedDomains has the host, if the agent may reach it."
+        }
+        JobRateLimit | JobConnectionLimit | JobUploadLimit | JobDownloadLimit => {
+            "Whoever started this job could mint a token with higher limits."
+        }
     }
 }
 

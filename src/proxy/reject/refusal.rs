@@ -125,6 +125,9 @@ fn describe(denial: &Denial) -> (Status, &'static str) {
         DenyReason::BadRequest => {
             ((StatusCode::BAD_REQUEST, HttpRequestError), "the request is malformed")
         }
+        _ if denial.detail == Some(Detail::NotInJobList) => {
+            (DENIED, "this job has a list of its own")
+        }
         DenyReason::DomainNotListed | DenyReason::IpLiteral
             if denial.layer == Some(Layer::Delegated) =>
         {

@@ -4,7 +4,7 @@ use crate::store::StoreWithClock;
 /// Asks for a request that is held for `hours`, under a limit of one approval.
 fn ask(test: &StoreWithClock, host: &str, hours: i64) -> Asked {
     let (agent, host, expires) = ("a".to_owned(), host.to_owned(), test.in_hours(hours));
-    let request = ApprovalRequest { agent, session: None, host, port: 443, expires };
+    let request = ApprovalRequest::for_test(agent, host, expires);
     test.store.request_approval(&request, 1).unwrap()
 }
 

@@ -144,7 +144,7 @@ fn making_and_reading_a_change_takes_the_same_work_in_a_store_of_any_size() {
         ("approval", &|store| {
             let (agent, host) = ("a".to_owned(), "new.test".to_owned());
             let expires = clock::after(HOUR);
-            let request = ApprovalRequest { agent, session: None, host, port: 443, expires };
+            let request = ApprovalRequest::for_test(agent, host, expires);
             let asked = [(); 2].map(|()| store.request_approval(&request, 1).unwrap());
             let [_, Asked::Held(pending)] = asked else { panic!("{asked:?}") };
             store.approve(pending, ApprovalScope::All).unwrap().unwrap();

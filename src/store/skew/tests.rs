@@ -57,7 +57,7 @@ fn an_approval_from_a_clock_that_was_ahead_does_not_use_up_the_agents_limit() {
     let test = StoreWithClock::new();
     let ask = |host: &str| {
         let (agent, host, expires) = ("a".to_owned(), host.to_owned(), test.in_hours(1));
-        let request = ApprovalRequest { agent, session: None, host, port: 443, expires };
+        let request = ApprovalRequest::for_test(agent, host, expires);
         matches!(test.store.request_approval(&request, 1).unwrap(), Asked::Held(_))
     };
     test.set_day(30);

@@ -13,6 +13,12 @@ mod shared_log_upkeep;
 
 #[path = "../../integration/agent_api.rs"]
 mod agent_api;
+#[path = "../../integration/api.rs"]
+mod api;
+#[path = "../../integration/api_roles.rs"]
+mod api_roles;
+#[path = "../../integration/api_tokens.rs"]
+mod api_tokens;
 #[path = "../../integration/approvals.rs"]
 mod approvals;
 #[path = "../../integration/audit_partial.rs"]

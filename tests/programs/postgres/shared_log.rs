@@ -205,11 +205,11 @@ fn tail_the_console_and_runs_follow_every_machine() {
         proxy.connect(&a, &format!("n{number}.test:443"));
         assert_eq!(tail.await_output(&format!("n{number}.test")).lines().count(), number + 2);
         eventually("the feed", || {
-            (console.call("GET /api/feed")["totals"]["requests"] == number + 2).then_some(())
+            (console.call("GET /v1/feed")["totals"]["requests"] == number + 2).then_some(())
         });
     }
-    let overview = console.call("GET /api/overview");
-    assert_eq!((&overview["tunnels"]["count"], &overview["partial"]), (&json!(1), &json!([])));
+    let status = console.call("GET /v1/status");
+    assert_eq!((&status["tunnels"], &status["partial"]), (&json!(1), &json!([])));
 
     let laptop = fleet.machine();
     laptop.egret("run --agent a --no-jail -- /bin/true").succeeded();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::audit::read::Record;
 
@@ -37,10 +38,14 @@ pub(super) struct Timeline {
     bars: BTreeMap<i64, [u64; 2]>,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, ToSchema)]
 pub(super) struct Chart {
+    /// The start of the first bar, in seconds since 1970.
     start: i64,
+    /// The seconds in a bar.
     width: i64,
+    /// The allowed and the refused requests of each bar.
+    #[schema(value_type = Vec<Vec<u64>>)]
     bars: Vec<[u64; 2]>,
 }
 

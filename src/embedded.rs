@@ -8,9 +8,10 @@ use std::thread::{self, JoinHandle};
 use anyhow::anyhow;
 use tokio::sync::oneshot;
 
-use super::server::{Server, ServerOptions, runtime};
+use crate::api::ApiServer;
 use crate::config::PolicyPaths;
 use crate::config::default_state_folder;
+use crate::proxy::{Server, ServerOptions, runtime};
 
 /// What `egret serve` runs, on threads of its own. The proxy reloads its policy files, and shares its store and
 /// log with the `egret` command, but handles no signals.
@@ -68,9 +69,12 @@ impl Proxy {
                 setup.listeners.own_ports().map(|(agent, address)| (agent.to_owned(), address));
             let addresses =
                 Addresses { shared: setup.listeners.shared().collect(), own: own.collect() };
-            let server = Server::start(setup)?;
+            let api = ApiServer::prepare(&setup)?;
+            let mut server = Server::start(setup)?;
+            let api = api.and_then(|api| api.start(&mut server));
             let _ = report.send(addresses);
             let _ = stopped.await;
+            drop(api);
             server.stop(std::future::pending()).await
         };
         let thread = thread::Builder::new().name("egret".into());

@@ -1,20 +1,38 @@
 //! Tracks open exchanges: the allowed decisions of running proxies that have no `close` record yet.
 
 use foldhash::HashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::feed::read_time_slice;
-use crate::audit::read::{Entry, Field, LogReader, LogSource, Partial};
+use super::record::LogRecord;
+use crate::audit::read::{AgentScope, Entry, Field, LogReader, LogSource, Partial};
 use crate::store::RecordQuery;
 
 const MAX_SHOWN: usize = 200;
 
+#[derive(Serialize, ToSchema)]
+pub(in crate::api) struct Tunnels {
+    pub count: usize,
+    /// The decisions of the oldest 200.
+    oldest: Vec<LogRecord>,
+    /// The log is still being read, and nothing is counted until it has been.
+    pub reading: bool,
+    #[schema(value_type = Vec<String>)]
+    pub partial: Partial,
+}
+
 /// For each proxy instance: a reader of its chain, and its open exchanges keyed by id.
 #[derive(Default)]
-pub(super) struct OpenTunnels(HashMap<String, (LogReader, HashMap<String, Entry>)>);
+pub(in crate::api) struct OpenTunnels(HashMap<String, (LogReader, HashMap<String, Entry>)>);
 
 impl OpenTunnels {
-    pub(super) fn poll(&mut self, log: &LogSource, running: &[String]) -> anyhow::Result<Value> {
+    pub(in crate::api) fn poll(
+        &mut self,
+        log: &LogSource,
+        running: &[String],
+        scope: &AgentScope,
+    ) -> anyhow::Result<Tunnels> {
         self.0.retain(|instance, _| running.contains(instance));
         let (mut is_complete, mut partial) = (true, Partial::default());
         for instance in running {
@@ -43,11 +61,9 @@ impl OpenTunnels {
         // Until a chain has been read to its end, an exchange that looks open may have closed long
         // ago.
         let open = self.0.values().filter(|_| is_complete).flat_map(|(_, open)| open.values());
-        let mut open: Vec<_> = open.collect();
+        let mut open: Vec<_> = open.filter(|own| scope.covers(own.get(Field::Agent))).collect();
         open.sort_unstable_by_key(|entry| (entry.decision.ts, entry.decision.seq));
-        let oldest = &open[..open.len().min(MAX_SHOWN)];
-        Ok(
-            json!({ "count": open.len(), "oldest": oldest, "reading": !is_complete, "partial": partial }),
-        )
+        let oldest = open.iter().take(MAX_SHOWN).map(|entry| LogRecord::of_entry(entry)).collect();
+        Ok(Tunnels { count: open.len(), oldest, reading: !is_complete, partial })
     }
 }

@@ -1,0 +1,103 @@
+//! The tokens that API keys mint, one for each job.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::Store;
+use super::tokens::{Token, live, read};
+use crate::policy::Limits;
+
+/// A minted token is deleted this long after its expiry. Its records stay in the log.
+const MINTED_RETENTION_MS: i64 = 30 * 24 * 60 * 60 * 1000;
+
+/// Stands in the `tool` column of a token with [`JobRestrictions`]. A proxy of store format 1 would
+/// ignore the restrictions, but it refuses a token whose tool it does not know.
+pub(super) const RESTRICTED: &str = "(restricted)";
+
+/// One new token deletes at most this many old ones.
+const MAX_DELETED: usize = 100;
+
+/// What binds a token and its sub-agents, on top of all that binds their agent.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct JobRestrictions {
+    pub domains: Option<Vec<String>>,
+    pub limits: Option<Box<Limits>>,
+}
+
+impl Store {
+    pub(crate) fn live_tokens_minted_by(&self, api_key: &str) -> anyhow::Result<Vec<Token>> {
+        let sql = format!("SELECT * FROM tokens WHERE api_key = ?2 AND {}", live());
+        self.rows(&sql, &[&self.now(), &api_key], read)
+    }
+
+    /// Deletes some of the minted tokens that expired long ago, with their sub-agents and their usage.
+    pub(crate) fn prune_minted_tokens(&self) -> anyhow::Result<()> {
+        self.atomically(|| {
+            let sql = format!(
+                "SELECT * FROM tokens WHERE api_key IS NOT NULL AND expires < ?1 LIMIT {MAX_DELETED}"
+            );
+            let old: Vec<Token> = self.rows(&sql, &[&(self.now() - MINTED_RETENTION_MS)], read)?;
+            for token in old {
+                self.delete_descendants(&token.digest)?;
+                self.execute("DELETE FROM job_usage WHERE agent = ?1", &[&token.id])?;
+                self.execute("DELETE FROM tokens WHERE id = ?1", &[&token.id])?;
+            }
+            Ok(())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Delegation, StoreWithClock, Usage, UsageTable};
+    use crate::sys::digest::Digest;
+
+    fn token(test: &StoreWithClock, name: &str) -> Token {
+        let (created, expires) = (test.in_hours(0), Some(test.in_hours(1)));
+        Token {
+            id: name.into(),
+            created,
+            expires,
+            ..Token::new("tok", Digest::of(&[name.as_bytes()]), "a")
+        }
+    }
+
+    #[test]
+    fn only_minted_tokens_are_pruned_and_nothing_of_them_remains() {
+        let test = StoreWithClock::new();
+        let minted = Token { api_key: Some("key_1".into()), ..token(&test, "minted") };
+        let child = Token {
+            delegation: Some(Delegation::from_root(&minted.digest)),
+            ..token(&test, "child")
+        };
+        let store = &test.store;
+        [minted, child, token(&test, "by hand")]
+            .iter()
+            .for_each(|own| store.add_token(own).unwrap());
+        let usage = Usage { agent: "minted".into(), length: 1000, start: 0, up: 1, down: 1 };
+        store.add_usage(UsageTable::Jobs, std::slice::from_ref(&usage)).unwrap();
+        let left_on = |day| {
+            test.set_day(day);
+            store.prune_minted_tokens().unwrap();
+            (
+                store.all_tokens().unwrap().len(),
+                store.usage(UsageTable::Jobs, 0, [&usage.agent]).unwrap().len(),
+            )
+        };
+        assert_eq!([left_on(29), left_on(31)], [(3, 1), (1, 0)]);
+    }
+
+    #[test]
+    fn a_restricted_token_has_a_tool_that_only_a_reader_of_format_1_sees() {
+        let test = StoreWithClock::new();
+        let job = JobRestrictions { domains: Some(Vec::new()), limits: None };
+        test.store.add_token(&Token { job: job.clone(), ..token(&test, "minted") }).unwrap();
+        let stored =
+            test.store.row("SELECT tool FROM tokens", &[], |row| row.get::<String>("tool"));
+        assert!(stored.unwrap().unwrap().parse::<crate::policy::Tool>().is_err());
+        let token = test.store.token("minted").unwrap().unwrap();
+        assert_eq!((token.tool, token.job), (None, job));
+    }
+}
