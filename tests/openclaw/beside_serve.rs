@@ -29,6 +29,7 @@ fn each_agent_of_a_gateway_has_its_own_identity() {
         let gateway = Gateway::start(&claw, "openclaw gateway run");
 
         check_commands_and_the_browser(&claw, &gateway);
+        check_other_ways_to_the_host(&gateway);
         check_each_agent_has_its_own_identity(&gateway);
         check_tokens_are_replaced_while_the_right_lasts(&claw, &proxy, &gateway);
 
@@ -67,6 +68,26 @@ fn check_commands_and_the_browser(claw: &Installation, gateway: &Gateway<'_>) {
         claw.dir
             .record(json!({ "agent": agent, "tool": tool, "host": host, "decision": decision }));
     }
+}
+
+fn check_other_ways_to_the_host(gateway: &Gateway<'_>) {
+    let job = json!({
+        "name": "tailer", "schedule": { "kind": "stream", "command": ["true"] },
+        "payload": { "kind": "agentTurn", "message": "hello" },
+    });
+    let [added, disabled, unplaced, listed] = gateway.turn(
+        "analyst",
+        [
+            ("automations", json!({ "action": "add", "job": job })),
+            ("plugins", json!({ "action": "disable", "pluginId": "absent" })),
+            ("exec", json!({ "command": "true", "workdir": "/absent" })),
+            ("automations", json!({ "action": "list" })),
+        ],
+    );
+    assert_contains(&added, "runs a program on the gateway's host");
+    assert_contains(&disabled, "can change the gateway");
+    assert_contains(&unplaced, "did not say where it would run");
+    assert!(!listed.contains("Egret") && !listed.contains("tailer"), "{listed}");
 }
 
 fn check_tokens_are_replaced_while_the_right_lasts(

@@ -3,7 +3,7 @@
 // OpenClaw calls `resolve_exec_env`, which learns where the command will run but cannot refuse it or
 // set a proxy variable, and then `before_tool_call`, which can refuse and rewrite it.
 
-import { type Caller, proxyFor, runsOnlyAs } from "./credentials.js";
+import { type Caller, checkAgent, proxyFor, runsOnlyAs } from "./credentials.js";
 import { gatewayProxy } from "./proxy.js";
 import type { Settings } from "./settings.js";
 
@@ -21,30 +21,40 @@ const pending = new Map<string | undefined, { count: number; hosts: Set<Host> }>
 export async function commandEnvironment(
   caller: Caller,
   host: Host,
-  { mayUseHost }: Settings,
+  { mayUseHost, hasCommandList }: Settings,
 ): Promise<Record<string, string>> {
   const { count, hosts } = pending.get(caller.sessionKey) ?? { count: 0, hosts: new Set<Host>() };
   if (pending.size >= MAX_PENDING_SESSIONS) {
     pending.clear();
   }
   pending.set(caller.sessionKey, { count: count + 1, hosts: hosts.add(host) });
-  if (host !== "gateway" || !mayUseHost) {
+  if (host !== "gateway" || !mayUseHost || hasCommandList) {
     return {};
   }
-  // A failure is reported by `checkCommand`, which asks again.
-  return proxyFor(caller, "exec").then(
-    (proxy) => ({ [AGENT_PROXY]: proxy.href }),
-    () => ({}),
-  );
+  try {
+    await checkAgent(caller, "exec");
+    return { [AGENT_PROXY]: (await proxyFor(caller, "exec")).href };
+  } catch {
+    // `checkCommand` asks again, and reports the failure.
+    return {};
+  }
 }
 
 /** Throws if the command may not run. Returns the text to put before the command. */
 export async function checkCommand(caller: Caller, settings: Settings): Promise<string> {
   const hosts = takeHosts(caller);
-  await proxyFor(caller, "exec");
+  await checkAgent(caller, "exec");
   const isSandboxed = hosts.size === 1 && hosts.has("sandbox");
   if (isSandboxed || (await runsOnlyAs(caller.agentId))) {
     return "";
+  }
+  if (!settings.mayUseHost && hosts.size === 0) {
+    throw new Error(
+      "Egret's plugin refused this command, because OpenClaw did not say where it would run. That " +
+        "happens if its workdir does not exist, in an SSH sandbox, and with the shell of the " +
+        "claude-cli or codex runtime. Unless it is the workdir, retrying will not help. The operator " +
+        "could use OpenClaw's Docker sandbox, or run this agent by itself with `egret run --agent`.",
+    );
   }
   if (!settings.mayUseHost) {
     throw new Error(
@@ -53,7 +63,11 @@ export async function checkCommand(caller: Caller, settings: Settings): Promise<
         "adding it to plugins.entries.egret.config.hostCommands.",
     );
   }
-  return hosts.has("gateway") && !settings.hasCommandList ? proxyExports() : "";
+  if (!hosts.has("gateway") || settings.hasCommandList) {
+    return "";
+  }
+  await proxyFor(caller, "exec");
+  return proxyExports();
 }
 
 /** If OpenClaw did not say where the command will run, the set is empty. */

@@ -33,23 +33,34 @@ const LIFETIME_MINUTES = { command: 120, other: 10 };
 const credentials = new Map<string, Credential>();
 
 /**
- * The proxy URL that carries the caller's identity, bound to `tool` if there is one. Egret is asked
- * on every call, so this throws if the agent is suspended, lacks the tool, or Egret is not there.
+ * Throws if the agent is suspended, if it lacks `tool`, or if Egret is not there. This uses one token
+ * for all of the agent's sessions, because Egret limits the number of live tokens.
  */
-export async function proxyFor(caller: Caller, tool?: Tool): Promise<URL> {
-  const { agentId, sessionKey } = caller;
+export async function checkAgent({ agentId }: Caller, tool?: Tool): Promise<void> {
+  await checkedProxy({ agentId }, undefined, tool);
+}
+
+/** The proxy URL for the traffic of one session and tool. It throws when `checkAgent` would. */
+export function proxyFor(caller: Caller, tool: Tool): Promise<URL> {
+  return checkedProxy(caller, tool, tool);
+}
+
+/** Gets a credential that is bound to `tool`, and asks Egret whether it still works and has `needed`. */
+async function checkedProxy(
+  { agentId, sessionKey: session }: Caller,
+  tool: Tool | undefined,
+  needed: Tool | undefined,
+): Promise<URL> {
   if (!agentId) {
     throw new Error("OpenClaw did not say which agent made this call, so Egret cannot judge it.");
   }
-  // A credential without a tool carries no traffic, so all of an agent's sessions share one.
-  const session = tool && sessionKey;
   const key = JSON.stringify([gatewayProxy(), agentId, session, tool]);
   const attempt = async (): Promise<URL> => {
     try {
       const proxy = await cached(key, tool, (ttl) => obtain(agentId, session, tool, ttl));
       const { tools } = await callApi<Policy>(proxy, "/policy");
-      if (tool && !tools.includes(tool)) {
-        throw new Refusal(403, `Egret's policy does not give agent "${agentId}" the ${tool} tool.`);
+      if (needed && !tools.includes(needed)) {
+        throw new Refusal(403, `Egret's policy does not give agent "${agentId}" the ${needed} tool.`);
       }
       return proxy;
     } catch (error) {

@@ -6,6 +6,7 @@ import { fetchWithSsrFGuard } from "openclaw/plugin-sdk/ssrf-runtime";
 import { jsonResult } from "openclaw/plugin-sdk/tool-results";
 
 import { type Caller, proxyFor } from "./credentials.js";
+import { noteOwnCall } from "./own-calls.js";
 import { type ExtractMode, readPage } from "./page.js";
 import { callApi, portOf } from "./proxy.js";
 
@@ -49,6 +50,10 @@ export function createFetchTool(caller: Caller, settings: FetchSettings): AnyAge
         extractMode: { type: "string", enum: ["markdown", "text"] },
         maxChars: { type: "integer", minimum: 100, description: "The most characters to return." },
       },
+    },
+    prepareBeforeToolCallParams: (parameters, { toolCallId }) => {
+      noteOwnCall(caller, toolCallId, parameters);
+      return parameters;
     },
     execute: async (_id, parameters, signal) =>
       jsonResult(await fetchPage(caller, settings, parameters as Parameters, signal)),
