@@ -73,6 +73,7 @@ fn add_agent(context: &Context, recipe: &'static Recipe) -> Outcome {
     }
     let state = context.paths(Some(&policy));
     state.prepare()?;
+    setup.create_protected_file()?;
     let home = state.home_of(recipe.name, None);
     let is_home_new =
         setup.create_home(&home).with_context(|| format!("cannot create {}", home.display()))?;

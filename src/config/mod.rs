@@ -27,7 +27,7 @@ pub(crate) use load::PolicyPaths;
 pub(crate) use migrate::migrate_v1;
 pub(crate) use model::credential_source::CredentialSource;
 pub(crate) use model::secret::{SecretConfig, ValueSource};
-pub(crate) use openclaw::{AgentListKey, OpenClawInstallation};
+pub(crate) use openclaw::{AgentListKey, OpenClawInstallation, ProviderServer};
 pub use policy::Policy;
 pub(crate) use presets::{Preset, Presets};
 pub(crate) use schema::json_schema::json_schema;

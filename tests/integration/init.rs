@@ -1,7 +1,7 @@
 //! Tests `egret init --for`. `cargo test --test agents` adds real logins and programs.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use crate::harness::*;
 
@@ -188,4 +188,46 @@ fn openclaws_agents_get_entries_that_reach_only_their_models() {
     );
     egret(&dir, "", "init --for openclaw").succeeded();
     assert_eq!(dir.json("agent info openclaw")["actsFor"], json!(["analyst", "coder", "new"]));
+}
+
+#[test]
+fn every_model_of_openclaw_gets_its_host_or_a_warning() {
+    let dir = TestDir::empty();
+    let config = json!({
+        "env": { "vars": { "OWN_URL": "https://llm.test/v1" } },
+        "models": { "providers": {
+            "own": { "baseUrl": "${OWN_URL}" }, "empty": { "baseUrl": "" },
+            "openai": { "baseUrl": "${UNSET_URL}" }, "bare": { "baseUrl": "llm.test:8000" },
+        } },
+        "agents": { "defaults": {
+            "model": "Quick", "models": { "anthropic/a": { "alias": "quick" } }, "pdfModel": "plain",
+            "imageModel": { "primary": "google/b" }, "subagents": { "model": "rare/c" },
+        } },
+    });
+    dir.write("home/.openclaw/openclaw.json", config.to_string());
+    let warnings = egret(&dir, "", "init --for openclaw").succeeded().stderr;
+    for name in ["empty", "openai", "bare", "rare"] {
+        assert_contains(&warnings, &format!("the hosts of the provider {name}"));
+    }
+    assert_contains(&warnings, "`pdfModel`");
+    assert!(!warnings.contains("`model`"), "{warnings}");
+    let hosts =
+        ["llm.test", "api.anthropic.com", "generativelanguage.googleapis.com", "api.openai.com"];
+    assert_eq!(
+        hosts.map(|host| dir.egret(&format!("check --agent main {host}")).code),
+        [0, 0, 0, 1]
+    );
+}
+
+#[test]
+fn openclaws_env_file_is_created_only_if_it_is_missing() {
+    const FILE: &str = "home/.openclaw/.env";
+    let dir = TestDir::empty();
+    dir.write("home/.openclaw/openclaw.json", "{}");
+    egret(&dir, "", "init --for openclaw").succeeded();
+    assert_eq!(dir.read(FILE), "");
+    assert_eq!(fs::metadata(dir.path(FILE)).unwrap().permissions().mode() & 0o777, 0o600);
+    dir.write(FILE, "A=1");
+    egret(&dir, "", "init --for openclaw").succeeded();
+    assert_eq!(dir.read(FILE), "A=1");
 }

@@ -106,6 +106,17 @@ fn settings_that_would_mislead_the_operator_cause_a_warning() {
 }
 
 #[test]
+fn an_id_that_openclaw_refuses_keeps_its_name_and_stops_init() {
+    let dir = new_dir(json!({}));
+    dir.write("claw/openclaw.json", "{ agents: { list: [{ id: 'A.b' }] } }");
+    dir.egret("config validate").failed(0, "rename the agent");
+    assert_eq!(dir.egret("check --agent a.b ok.test").code, 0);
+    let mut init = dir.command("init --for openclaw");
+    init.env("OPENCLAW_CONFIG_PATH", dir.path("claw/openclaw.json"));
+    run_to_completion(&mut init).failed(2, "rename the agent");
+}
+
+#[test]
 fn an_include_may_come_from_a_folder_in_openclaw_include_roots() {
     let dir = new_dir(json!({}));
     dir.write("home/shared/tools.json", "{ allow: ['exec'] }");

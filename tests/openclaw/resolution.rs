@@ -52,7 +52,12 @@ const ACCEPTED: &str = r#"
 "#;
 
 /// Files that OpenClaw refuses, and about which Egret warns that it does.
-const REFUSED: [&str; 2] = ["{ agents: { a: {} } }", "{ tools: { gatewayPolicy: { allow: [] } } }"];
+const REFUSED: [&str; 4] = [
+    "{ agents: { a: {} } }",
+    "{ agents: { list: [{ id: 'My Agent' }] } }",
+    "{ agents: { entries: { 'a.b': {} } } }",
+    "{ tools: { gatewayPolicy: { allow: [] } } }",
+];
 
 /// Each Egret tool, and the OpenClaw tools that enable it.
 const TOOLS: [(&str, &[&str]); 4] = [

@@ -1,15 +1,15 @@
 //! What `egret init` needs to know of the user's OpenClaw. Loading a policy reads none of this.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use url::Url;
 
-use super::agents::{DEFAULT_AGENT, agent_list};
+use super::agents::{DEFAULT_AGENT, INVALID_ID, agent_list, with_invalid_ids};
 use super::files::{self, expand_home};
 use super::plugins::Plugins;
-use super::tree::{Content, Item, Variables};
+use super::providers::Providers;
+use super::tree::{Item, Variables};
 use crate::config::syntax::diagnostic::{Diagnostic, LoadError};
 use crate::sys::files::WatchedFiles;
 
@@ -22,8 +22,7 @@ pub(crate) struct OpenClawInstallation {
     pub files: Vec<PathBuf>,
     /// Each agent, and the folder that the file sets for its workspace.
     pub agents: BTreeMap<String, Option<PathBuf>>,
-    /// Each provider that has a server or that a model names. One without a URL is built in.
-    pub providers: BTreeMap<String, Option<Url>>,
+    pub providers: Providers,
     pub port: u16,
     pub has_channels: bool,
     /// Whether Egret's plugin is enabled, and its `web_fetch` replaces OpenClaw's.
@@ -54,6 +53,9 @@ impl OpenClawInstallation {
     ) -> Result<Self, Diagnostic> {
         let (root, files) = files::read(&config_file, &mut WatchedFiles::default(), env)?;
         let (_, entries) = agent_list(&root, env)?;
+        if let Some(entry) = with_invalid_ids(&entries).first() {
+            return Err(entry.error(INVALID_ID));
+        }
 
         let workspace = |owner: Option<&Item>| {
             let text = owner.map(|owner| owner.at("workspace")).transpose()?.flatten();
@@ -69,17 +71,8 @@ impl OpenClawInstallation {
         }
 
         let owners = Vec::from_iter(entries.iter().map(|&(_, entry)| entry));
-        let mut providers = BTreeMap::new();
-        for owner in owners.iter().copied().chain(defaults) {
-            providers.extend(named_providers(owner, env)?.into_iter().map(|name| (name, None)));
-        }
-        for (name, provider) in
-            root.at("models.providers")?.map(Item::fields).transpose()?.into_iter().flatten()
-        {
-            let Some(url) = provider.at("baseUrl")? else { continue };
-            let parsed = url.text(env)?.parse().map_err(|_| url.error("expected a URL"))?;
-            providers.insert(name.to_lowercase(), Some(parsed));
-        }
+        let with_defaults = Vec::from_iter(owners.iter().copied().chain(defaults));
+        let providers = Providers::read(&root, &with_defaults, env)?;
 
         let port = root.at("gateway.port")?.map(Item::port).transpose()?;
         Ok(Self {
@@ -94,21 +87,4 @@ impl OpenClawInstallation {
             providers,
         })
     }
-}
-
-/// `model` is `PROVIDER/MODEL`, or an object with `primary` and `fallbacks`.
-fn named_providers(owner: &Item, env: Variables<'_>) -> Result<BTreeSet<String>, Diagnostic> {
-    let mut models = Vec::new();
-    match owner.at("model")? {
-        Some(model) if matches!(model.content, Content::Object(_)) => {
-            models.extend(model.at("primary")?);
-            models.extend(model.at("fallbacks")?.map(Item::items).transpose()?.unwrap_or_default());
-        }
-        model => models.extend(model),
-    }
-    let models = models.iter().map(|model| model.text(env)).collect::<Result<Vec<_>, _>>()?;
-    Ok(models
-        .iter()
-        .filter_map(|model| Some(model.split_once('/')?.0.trim().to_lowercase()))
-        .collect())
 }

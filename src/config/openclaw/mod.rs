@@ -7,6 +7,7 @@ mod agents;
 mod files;
 mod installation;
 mod plugins;
+mod providers;
 mod tools;
 mod tree;
 mod warnings;
@@ -21,9 +22,10 @@ use crate::config::syntax::label::check_label;
 use crate::policy::Tool;
 use crate::sys::files::WatchedFiles;
 pub(crate) use agents::AgentListKey;
-use agents::{DEFAULT_AGENT, agent_list};
+use agents::{DEFAULT_AGENT, INVALID_ID, agent_list, with_invalid_ids};
 pub(crate) use installation::OpenClawInstallation;
 use plugins::Plugins;
+pub(crate) use providers::ProviderServer;
 use tree::Variables;
 
 /// OpenClaw's agents. Empty if the policy does not set `openclaw`.
@@ -54,6 +56,9 @@ impl OpenClaw {
         let (spelling, agent_list) = agent_list(&root, env)?;
         let entries: Vec<_> = agent_list.iter().map(|&(_, entry)| entry).collect();
         let plugins = Plugins::read(&root, &entries, env)?;
+        let mut warnings = warnings::check(&root)?;
+        warnings
+            .extend(with_invalid_ids(&agent_list).iter().map(|entry| entry.warning(INVALID_ID)));
         let mut agents = BTreeMap::new();
         for (id, entry) in agent_list {
             if check_label(&id).is_err() {
@@ -76,7 +81,7 @@ impl OpenClaw {
             host_commands: plugins.host_commands,
             has_proxy_url: root.at("proxy.proxyUrl")?.is_some()
                 && root.flag_at("proxy.enabled")?.unwrap_or(true),
-            warnings: warnings::check(&root)?,
+            warnings,
         })
     }
 

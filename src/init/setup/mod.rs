@@ -4,7 +4,8 @@ mod git_service;
 mod openclaw;
 
 use std::fs;
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
@@ -14,7 +15,7 @@ use crate::init::policy_text::{PolicyText, key};
 use crate::init::recipes::{NEW_POLICY, OPENCLAW, Recipe, WORKSPACE};
 use crate::init::template::{Fields, list, quoted};
 use crate::launch::workspace_folders;
-use crate::sys::files::create_private_folder;
+use crate::sys::files::{create_private_folder, new_private_file};
 use crate::sys::program::locate;
 
 const CHROMIUM_PROGRAMS: [&str; 3] = ["chromium", "chromium-browser", "google-chrome"];
@@ -28,6 +29,8 @@ pub(crate) struct Setup {
     text: PolicyText,
     fields: Fields,
     tools: HostTools,
+    /// A file that the policy makes read-only, and that may not exist yet.
+    protected_file: Option<PathBuf>,
     /// What was added to the policy.
     pub added: Vec<String>,
     /// What the user must still do, or should know.
@@ -50,6 +53,7 @@ impl Setup {
             text: PolicyText(policy.unwrap_or_else(|| NEW_POLICY.to_owned())),
             fields: Fields::default(),
             tools: HostTools::new(workspace.clone())?,
+            protected_file: None,
             added: Vec::new(),
             warnings: Vec::new(),
         };
@@ -79,6 +83,19 @@ impl Setup {
 
     pub(crate) fn policy(&self) -> &str {
         &self.text.0
+    }
+
+    /// If a read-only path is missing, a jail puts a folder there, which the program cannot read as
+    /// its file.
+    pub(crate) fn create_protected_file(&self) -> anyhow::Result<()> {
+        let Some(file) = &self.protected_file else { return Ok(()) };
+        file.parent().map(create_private_folder).transpose()?;
+        match new_private_file().open(file) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                Err(error).with_context(|| format!("cannot create {}", file.display()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Returns whether `home` was created. An agent may have left links in a home that exists, so

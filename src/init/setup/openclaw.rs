@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 
 use super::Setup;
-use crate::config::OpenClawInstallation;
+use crate::config::{OpenClawInstallation, ProviderServer};
 use crate::init::policy_text::key;
 use crate::init::recipes::{OPENCLAW, OPENCLAW_AGENT, OPENCLAW_FILES, OPENCLAW_VARIABLES};
 use crate::init::template::{list, quoted};
@@ -25,7 +25,9 @@ const PRESETS: [&str; 9] = [
 ];
 
 /// The paths in OpenClaw's state folder that hold plugins, hooks and variables.
-const CODE: [&str; 5] = ["extensions", "npm", "git", "hooks", ".env"];
+const CODE: [&str; 5] = ["extensions", "npm", "git", "hooks", ENV_FILE];
+
+const ENV_FILE: &str = ".env";
 
 const ACTS_FOR: [&str; 3] = ["agents", OPENCLAW, "actsFor"];
 
@@ -44,6 +46,7 @@ impl Setup {
         self.fields.set("stateFolder", quoted(&claw.state_folder.to_string_lossy()));
         self.fields.set("configFiles", paths(&claw.files));
         self.fields.set("codeFolders", paths(&CODE.map(|name| claw.state_folder.join(name))));
+        self.protected_file = Some(claw.state_folder.join(ENV_FILE));
         self.fields.set("openclawVariables", self.fields.fill(OPENCLAW_VARIABLES));
         self.fields.set("port", claw.port.to_string());
         self.fields.set("agents", list(claw.agents.keys()));
@@ -121,27 +124,39 @@ impl Setup {
 
     fn model_hosts(&mut self, claw: &OpenClawInstallation) -> BTreeSet<String> {
         let mut hosts = BTreeSet::new();
-        for (name, url) in &claw.providers {
-            match url.as_ref().and_then(|url| Some((url.host_str()?, url.port()))) {
-                Some((host, None)) => hosts.insert(host.to_owned()),
-                Some((host, Some(port))) => hosts.insert(format!("{host}:{port}")),
-                None if name == "google" => hosts.insert("preset:gemini".to_owned()),
-                None if PRESETS.contains(&name.as_str()) => hosts.insert(format!("preset:{name}")),
-                None => {
-                    self.warnings.push(format!(
-                        "Egret does not know the hosts of the provider {name}: add them to each agent's serviceDomains"
-                    ));
-                    continue;
-                }
+        for (name, server) in &claw.providers.servers {
+            let Some(host) = provider_host(name, server) else {
+                self.warnings.push(format!(
+                    "Egret does not know the hosts of the provider {name}: add them to each agent's serviceDomains"
+                ));
+                continue;
             };
+            hosts.insert(host);
         }
-        if claw.providers.is_empty() {
+        for key in &claw.providers.unclear_keys {
+            self.warnings.push(format!(
+                "Egret cannot tell the provider of a model in OpenClaw's `{key}`: see that its host is in each agent's serviceDomains"
+            ));
+        }
+        if claw.providers.servers.is_empty() && claw.providers.unclear_keys.is_empty() {
             self.warnings.push(
                 "OpenClaw's file names no model: add its host to each agent's serviceDomains"
                     .into(),
             );
         }
         hosts
+    }
+}
+
+fn provider_host(name: &str, server: &ProviderServer) -> Option<String> {
+    match server {
+        ProviderServer::Url(url) => {
+            let host = url.host_str()?;
+            Some(url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}")))
+        }
+        ProviderServer::BuiltIn if name == "google" => Some("preset:gemini".to_owned()),
+        ProviderServer::BuiltIn if PRESETS.contains(&name) => Some(format!("preset:{name}")),
+        ProviderServer::BuiltIn | ProviderServer::Unreadable => None,
     }
 }
 
