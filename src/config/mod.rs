@@ -26,6 +26,7 @@ pub(crate) use floor::FLOOR_PLACEHOLDER;
 pub(crate) use load::PolicyPaths;
 pub(crate) use migrate::migrate_v1;
 pub(crate) use model::credential_source::CredentialSource;
+pub(crate) use model::oidc::{OidcCredential, parse_issuer_url};
 pub(crate) use model::secret::{SecretConfig, ValueSource};
 pub(crate) use openclaw::{AgentListKey, OpenClawInstallation, ProviderServer};
 pub use policy::Policy;

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::model::credential_source::CredentialSource;
+use super::model::oidc::OidcCredential;
 use super::sections::agents::{Layers, LookupError};
 use super::sections::proxy_notify::NotifyConfig;
 use super::sections::settings::Settings;
@@ -41,6 +42,18 @@ impl Policy {
     pub fn rights(&self, agent: &str, session: Option<&str>) -> Result<Rights, LookupError> {
         let effective = Arc::clone(self.layers.effective(agent, session)?);
         Ok(Rights::new(effective, Arc::clone(&self.listeners)))
+    }
+
+    /// Each `oidc` credential, with its agent.
+    pub(crate) fn oidc_credentials(
+        &self,
+    ) -> impl Iterator<Item = (&Arc<str>, &Arc<OidcCredential>)> {
+        self.layers.agents.iter().flat_map(|(agent, entry)| {
+            entry.credentials.iter().filter_map(move |credential| match &credential.source {
+                CredentialSource::Oidc(oidc) => Some((agent, oidc)),
+                _ => None,
+            })
+        })
     }
 
     /// Where each credential and each secret comes from.

@@ -20,15 +20,36 @@ pub(crate) enum CredentialKey {
     Port(Arc<str>),
     /// A name in a client's certificate.
     Certificate(Arc<str>),
+    /// An agent, and the fingerprint of one of its `oidc` credentials.
+    Oidc(Arc<(Arc<str>, Arc<str>)>),
+    Workload(Arc<Workload>),
+}
+
+/// What was learned from an identity token that has been verified.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Workload {
+    pub id: Arc<str>,
+    pub agent: Arc<str>,
+    /// That of the `oidc` credential which accepted the token.
+    pub fingerprint: Arc<str>,
+    pub labels: Labels,
+    pub expires: Timestamp,
+    pub max_ttl: Duration,
 }
 
 impl CredentialKey {
+    pub(super) fn oidc(agent: &str, fingerprint: &str) -> Self {
+        Self::Oidc(Arc::new((agent.into(), fingerprint.into())))
+    }
+
     /// The form in which a sub-agent's token names its parent.
     pub(crate) fn to_stored(&self) -> String {
         match self {
             Self::Secret(digest) => digest.to_string(),
             Self::Port(_) => "port".to_owned(),
             Self::Certificate(name) => format!("certificate:{name}"),
+            // This names no parent, because another process could not find it again.
+            Self::Oidc(_) | Self::Workload(_) => "oidc".to_owned(),
         }
     }
 

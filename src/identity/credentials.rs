@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use rpds::HashTrieMapSync;
 
-use super::caller::{Actor, Caller, CredentialKey};
+use super::caller::{Actor, Caller, CredentialKey, Workload};
 use super::compiled::{CompiledProfile, PolicyCredential, Profile};
 use super::rights::AgentState;
 use crate::config::Policy;
@@ -45,6 +45,9 @@ impl Credentials {
     /// The caller that `key` stands for, without any grant that has expired. The credential itself
     /// may have expired.
     pub(super) fn caller(&self, key: &CredentialKey) -> Option<Arc<Caller>> {
+        if let CredentialKey::Workload(workload) = key {
+            return self.workload_caller(key, workload);
+        }
         // Climb to the nearest credential that needs no parent, and then descend again.
         let (mut key, mut descendants) = (key.clone(), Vec::new());
         let mut caller = loop {
@@ -78,7 +81,7 @@ impl Credentials {
     fn token(&self, key: &CredentialKey) -> Option<&Token> {
         match key {
             CredentialKey::Secret(digest) => self.tokens.get(digest),
-            CredentialKey::Port(_) | CredentialKey::Certificate(_) => None,
+            _ => None,
         }
     }
 
@@ -94,7 +97,18 @@ impl Credentials {
         caller
     }
 
+    /// This caller is not cached, because a workload can obtain any number of identity tokens.
+    fn workload_caller(&self, key: &CredentialKey, workload: &Workload) -> Option<Arc<Caller>> {
+        let Workload { id, agent, fingerprint, labels, expires, .. } = workload;
+        let credential = self.from_policy.get(&CredentialKey::oidc(agent, fingerprint))?;
+        let caller = self.root_caller(key.clone(), Arc::clone(id), &credential.profile, None);
+        Some(Arc::new(Caller { labels: labels.clone(), expires: Some(*expires), ..caller }))
+    }
+
     fn token_caller(&self, key: CredentialKey, token: &Token) -> Option<Caller> {
+        if let Some(fingerprint) = &token.job.oidc {
+            self.from_policy.get(&CredentialKey::oidc(&token.agent, fingerprint))?;
+        }
         let profile = self.profiles.get(&Profile::of_token(token))?;
         let tool = token.tool.as_deref().map(str::parse).transpose().ok()?;
         let mut caller = self.root_caller(key, token.id.as_str().into(), profile, tool);

@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use super::token_secret::TOKEN_PREFIX;
 use crate::sys::digest::Digest;
 
-pub(super) struct PresentedCredentials {
+pub(crate) struct PresentedCredentials {
     pub user: Option<String>,
     /// Secrets are compared by digest, so the time that a comparison takes reveals nothing about them.
     pub digest: Digest,
@@ -15,20 +15,24 @@ pub(super) struct PresentedCredentials {
 
 impl PresentedCredentials {
     pub(super) fn parse(header: &[u8]) -> Option<Self> {
+        let (user, secret) = Self::split(header).filter(|(_, secret)| !secret.is_empty())?;
+        let looks_like_token = secret.starts_with(TOKEN_PREFIX.as_bytes());
+        Some(Self { user, digest: Digest::of(&[&secret]), looks_like_token })
+    }
+
+    /// The user name and the secret.
+    pub(crate) fn split(header: &[u8]) -> Option<(Option<String>, Vec<u8>)> {
         let (scheme, value) = str::from_utf8(header).ok()?.trim().split_once(' ')?;
         if scheme.eq_ignore_ascii_case("bearer") {
-            return Self::new(None, value.trim().as_bytes());
+            return Some((None, value.trim().into()));
         }
         if !scheme.eq_ignore_ascii_case("basic") {
             return None;
         }
-        let pair = STANDARD_PAD_INDIFFERENT.decode(value.trim()).ok()?;
+        let mut pair = STANDARD_PAD_INDIFFERENT.decode(value.trim()).ok()?;
         let colon = pair.iter().position(|&byte| byte == b':')?;
-        Self::new(String::from_utf8(pair[..colon].to_vec()).ok(), &pair[colon + 1..])
-    }
-
-    fn new(user: Option<String>, secret: &[u8]) -> Option<Self> {
-        let looks_like_token = secret.starts_with(TOKEN_PREFIX.as_bytes());
-        (!secret.is_empty()).then(|| Self { user, digest: Digest::of(&[secret]), looks_like_token })
+        let user = String::from_utf8(pair[..colon].to_vec()).ok();
+        pair.drain(..=colon);
+        Some((user, pair))
     }
 }

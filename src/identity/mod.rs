@@ -11,7 +11,8 @@ mod static_credentials;
 mod token_secret;
 
 pub(crate) use builder::{Applied, SnapshotBuilder, SnapshotInputs};
-pub(crate) use caller::{Caller, CredentialKey};
+pub(crate) use caller::{Caller, CredentialKey, Workload};
+pub(crate) use header::PresentedCredentials;
 pub(crate) use rights::RightsBuilder;
 pub(crate) use snapshot::{AgentListener, AuthnError, ListenerAuth, Peer, PeerTls, Snapshot};
 pub(crate) use static_credentials::{MissingFile, StaticCredential, read_credentials};

@@ -193,11 +193,17 @@ impl Snapshot {
             (Some(caller), CredentialKey::Secret(digest)) if caller.has_expired() => {
                 Err(AuthnError::Expired(*digest))
             }
+            (Some(caller), CredentialKey::Workload(_)) if caller.has_expired() => {
+                Err(AuthnError::Invalid(Detail::IdentityNotCurrent))
+            }
             (Some(caller), _) => self.admit(peer, caller),
             (None, CredentialKey::Certificate(_)) => {
                 Err(AuthnError::Invalid(Detail::CertificateNamesNoAgent))
             }
             (None, CredentialKey::Secret(digest)) => Err(AuthnError::UnknownToken(*digest)),
+            (None, CredentialKey::Oidc(_) | CredentialKey::Workload(_)) => {
+                Err(AuthnError::Invalid(Detail::ClaimsMatchNoAgent))
+            }
             (None, CredentialKey::Port(_)) => Err(AuthnError::Invalid(Detail::PortRemoved)),
         }
     }

@@ -37,7 +37,7 @@ pub(crate) fn read_credentials(
     let mut owners = HashMap::default();
     for (agent, entry) in &policy.layers.agents {
         for credential in &entry.credentials {
-            let key = read(&credential.source, sources).and_then(|key| {
+            let key = read(agent, &credential.source, sources).and_then(|key| {
                 match owners.insert(key.clone(), agent).filter(|&owner| owner != agent) {
                     Some(owner) => Err(format!("agent {owner:?} has the same credential")),
                     None => Ok(key),
@@ -65,10 +65,15 @@ pub(crate) fn read_credentials(
     if errors.is_empty() { Ok(secrets) } else { Err(errors) }
 }
 
-fn read(source: &CredentialSource, sources: &mut WatchedFiles) -> Result<CredentialKey, String> {
+fn read(
+    agent: &str,
+    source: &CredentialSource,
+    sources: &mut WatchedFiles,
+) -> Result<CredentialKey, String> {
     match source {
         CredentialSource::Sha256(digest) => Ok(CredentialKey::Secret(*digest)),
         CredentialSource::Certificate(name) => Ok(CredentialKey::Certificate(Arc::clone(name))),
+        CredentialSource::Oidc(oidc) => Ok(CredentialKey::oidc(agent, &oidc.fingerprint)),
         _ => source
             .read(sources)
             .map(|secret| CredentialKey::Secret(Digest::of(&[secret.as_bytes()]))),

@@ -7,6 +7,7 @@ pub(crate) mod credential_names;
 pub(crate) mod git;
 pub(crate) mod graphql;
 pub(crate) mod json;
+pub(crate) mod jwt;
 pub(crate) mod mcp;
 pub(crate) mod model;
 pub(crate) mod query;

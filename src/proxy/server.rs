@@ -33,7 +33,7 @@ use crate::store::{Launch, Replica, RunEnd, Scope, Store, Token};
 use crate::sys::files::WatchedFiles;
 use crate::sys::interfaces::local_addresses;
 use crate::tls::{CaFiles, LeafCache};
-use crate::upstream::Connector;
+use crate::upstream::{Connector, IssuerKeys};
 
 /// How long each of the last steps of a shutdown may take.
 const SHUTDOWN_STEP: Duration = Duration::from_secs(3);
@@ -201,10 +201,11 @@ impl Server {
         let recorder = Arc::new(Recorder::new(log, Arc::clone(&control), observer));
         let (drain, token_listener) = (Drain::default(), Arc::default());
 
-        let connector = Connector::new(settings);
+        let connector = Arc::new(Connector::new(settings));
         let authorizer = Arc::new(Authorizer {
             control: Arc::clone(&control),
             resolver: Arc::clone(&connector.resolver),
+            issuer_keys: IssuerKeys::new(Arc::clone(&connector)),
             recorder: Arc::clone(&recorder),
             capacity: Arc::clone(&capacity),
             drain: drain.clone(),
@@ -339,6 +340,7 @@ fn connection_service(
 ) -> Arc<ConnectionService> {
     let (leaf_cache, registry) = (Arc::new(leaf_cache), Arc::<Registry>::default());
     let recorder = Arc::clone(&authorizer.recorder);
+    let role = sessions.role;
     let handler = Arc::new(Handler {
         authorizer: Arc::clone(&authorizer),
         forwarder: Arc::clone(forwarder),
@@ -356,5 +358,6 @@ fn connection_service(
         tunnels,
         registry,
         anonymous: Arc::default(),
+        role,
     })
 }

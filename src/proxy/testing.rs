@@ -20,7 +20,7 @@ use crate::policy::{RequestPath, Scheme};
 use crate::secrets::Vault;
 use crate::store::{Location, Replica, Scope, Store, Token};
 use crate::sys::digest::Digest;
-use crate::upstream::Resolver;
+use crate::upstream::{Connector, IssuerKeys, Resolver};
 
 /// The value of the secret `KEY`, which agent `a` may be given for `api.test`.
 pub(super) const SECRET: &str = "sk-0123456789abcdef0123456789abcdef";
@@ -57,6 +57,9 @@ impl Stages {
                 .unwrap();
         let authorizer = Authorizer {
             recorder: Arc::new(Recorder::new(log, Arc::clone(&control), None)),
+            issuer_keys: IssuerKeys::new(
+                Connector::new(&control.snapshot().policy.settings).into(),
+            ),
             control,
             resolver: Arc::new(resolver),
             capacity: Arc::new(Capacity::claim()),

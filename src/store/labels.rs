@@ -49,7 +49,7 @@ impl FromStr for Label {
 }
 
 /// The names of a job, as an object of strings.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "BTreeMap<String, String>")]
 #[schema(value_type = BTreeMap<String, String>)]
 pub(crate) struct Labels(Arc<BTreeMap<String, String>>);
@@ -68,6 +68,12 @@ impl Labels {
             }
         }
         Ok(Self(labels.into()))
+    }
+
+    /// Takes valid keys, and makes each value fit.
+    pub(crate) fn fitted(labels: impl Iterator<Item = (String, String)>) -> Self {
+        let fit = |value: &str| truncate_str(value, MAX_VALUE).replace(char::is_control, " ");
+        Self(Arc::new(labels.map(|(key, value)| (key, fit(&value))).collect()))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Label> {

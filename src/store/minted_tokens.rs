@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::Store;
+use super::sql::Bind;
 use super::tokens::{Token, live, read};
 use crate::policy::Limits;
 
@@ -23,6 +24,8 @@ const MAX_DELETED: usize = 100;
 pub(crate) struct JobRestrictions {
     pub domains: Option<Vec<String>>,
     pub limits: Option<Box<Limits>>,
+    /// The fingerprint of an `oidc` credential that the agent must still have.
+    pub oidc: Option<String>,
 }
 
 impl Store {
@@ -33,18 +36,33 @@ impl Store {
 
     /// Deletes some of the minted tokens that expired long ago, with their sub-agents and their usage.
     pub(crate) fn prune_minted_tokens(&self) -> anyhow::Result<()> {
+        let ended = self.now() - MINTED_RETENTION_MS;
+        self.atomically(|| self.delete_minted("api_key IS NOT NULL AND expires < ?1", &[&ended]))
+    }
+
+    /// Returns `false` if the token's credential already has `limit` tokens that have not expired.
+    pub(crate) fn add_exchanged_token(&self, token: &Token, limit: u64) -> anyhow::Result<bool> {
         self.atomically(|| {
-            let sql = format!(
-                "SELECT * FROM tokens WHERE api_key IS NOT NULL AND expires < ?1 LIMIT {MAX_DELETED}"
-            );
-            let old: Vec<Token> = self.rows(&sql, &[&(self.now() - MINTED_RETENTION_MS)], read)?;
-            for token in old {
-                self.delete_descendants(&token.digest)?;
-                self.execute("DELETE FROM job_usage WHERE agent = ?1", &[&token.id])?;
-                self.execute("DELETE FROM tokens WHERE id = ?1", &[&token.id])?;
+            self.delete_minted("api_key = ?1 AND expires < ?2", &[&token.api_key, &self.now()])?;
+            let sql = "SELECT count(*) AS n FROM tokens WHERE api_key = ?1";
+            let has_room =
+                self.row(sql, &[&token.api_key], |row| row.count("n"))?.unwrap_or(0) < limit;
+            if has_room {
+                self.add_token(token)?;
             }
-            Ok(())
+            Ok(has_room)
         })
+    }
+
+    fn delete_minted(&self, condition: &str, params: &[&dyn Bind]) -> anyhow::Result<()> {
+        let sql = format!("SELECT * FROM tokens WHERE {condition} LIMIT {MAX_DELETED}");
+        let old: Vec<Token> = self.rows(&sql, params, read)?;
+        for token in old {
+            self.delete_descendants(&token.digest)?;
+            self.execute("DELETE FROM job_usage WHERE agent = ?1", &[&token.id])?;
+            self.execute("DELETE FROM tokens WHERE id = ?1", &[&token.id])?;
+        }
+        Ok(())
     }
 }
 
@@ -92,7 +110,7 @@ mod tests {
     #[test]
     fn a_restricted_token_has_a_tool_that_only_a_reader_of_format_1_sees() {
         let test = StoreWithClock::new();
-        let job = JobRestrictions { domains: Some(Vec::new()), limits: None };
+        let job = JobRestrictions { domains: Some(Vec::new()), ..Default::default() };
         test.store.add_token(&Token { job: job.clone(), ..token(&test, "minted") }).unwrap();
         let stored =
             test.store.row("SELECT tool FROM tokens", &[], |row| row.get::<String>("tool"));

@@ -27,7 +27,7 @@ pub(crate) struct Token {
     pub expires: Option<Timestamp>,
     pub revoked: Option<Timestamp>,
     pub delegation: Option<Delegation>,
-    /// The id of the API key that minted the token.
+    /// The id of the API key that minted the token, or of the `oidc` credential that it was exchanged under.
     pub api_key: Option<String>,
     pub job: JobRestrictions,
 }

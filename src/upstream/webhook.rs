@@ -1,9 +1,9 @@
-//! Posting to a URL that the operator chose: a webhook of `proxy.notify`, or a collector.
+//! Requests to a URL that the operator chose: a webhook of `proxy.notify`, a collector or an issuer.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Request, StatusCode};
-use http_body_util::Full;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
@@ -37,16 +37,44 @@ impl Connector {
         parent: Option<&ParentProxy>,
         settings: &Settings,
     ) -> Result<StatusCode, UpstreamError> {
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.headers_mut()) = (http::Method::POST, headers);
+        Ok(self.send_to(url, request, None, parent, settings).await?.status())
+    }
+
+    /// Follows no redirect, and fails if the body is longer than `limit`. The caller sets the time limit.
+    pub(super) async fn get(
+        &self,
+        url: &WebhookUrl,
+        limit: usize,
+        parent: Option<&ParentProxy>,
+        settings: &Settings,
+    ) -> Result<Response<Bytes>, UpstreamError> {
+        self.send_to(url, Request::default(), Some(limit), parent, settings).await
+    }
+
+    /// With no `limit`, the response's body is not read.
+    async fn send_to(
+        &self,
+        url: &WebhookUrl,
+        request: Request<Full<Bytes>>,
+        limit: Option<usize>,
+        parent: Option<&ParentProxy>,
+        settings: &Settings,
+    ) -> Result<Response<Bytes>, UpstreamError> {
+        let (head, body) = request.into_parts();
         let mut transport = self.connect_to_webhook(&url.address, parent, settings).await?;
         if url.is_tls {
             self.tls.handshake(&mut transport, url.address.host(), Alpn::Http1).await?;
         }
-        let mut request = Request::post(url.path.clone())
+        let mut request = Request::builder()
+            .method(head.method)
+            .uri(url.path.clone())
             .header(HOST, url.authority())
             .header(USER_AGENT, concat!("egret/", env!("CARGO_PKG_VERSION")))
-            .body(Full::new(body))
+            .body(body)
             .map_err(|error| UpstreamErrorKind::Closed.caused_by(error))?;
-        request.headers_mut().extend(headers);
+        request.headers_mut().extend(head.headers);
         let closed = |error| UpstreamErrorKind::Closed.caused_by(error);
         let (mut sender, connection) =
             http1::handshake(TokioIo::new(transport)).await.map_err(closed)?;
@@ -55,11 +83,17 @@ impl Connector {
             let _ = connection.await;
             std::future::pending().await
         };
-        let response = tokio::select! {
-            response = sender.send_request(request) => response,
-            never = drive => never,
+        let receive = async {
+            let (head, body) = sender.send_request(request).await.map_err(closed)?.into_parts();
+            let Some(limit) = limit else { return Ok(Response::from_parts(head, Bytes::new())) };
+            let body = Limited::new(body, limit).collect().await;
+            let body = body.map_err(|error| UpstreamErrorKind::Closed.caused_by(error))?;
+            Ok(Response::from_parts(head, body.to_bytes()))
         };
-        Ok(response.map_err(closed)?.status())
+        tokio::select! {
+            response = receive => response,
+            never = drive => never,
+        }
     }
 
     /// The operator chose the webhook, so neither the policy nor the address guard checks it.

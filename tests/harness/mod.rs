@@ -9,6 +9,7 @@ mod collector;
 mod dns;
 pub mod http2;
 mod interception;
+pub mod issuer;
 mod log_builder;
 mod mock;
 mod origin;

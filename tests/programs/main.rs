@@ -66,3 +66,4 @@ mod socks_and_tls_clients;
 #[cfg(target_os = "linux")]
 mod system_dns;
 mod testbed;
+mod workloads;

@@ -66,7 +66,7 @@ impl MintRequest {
         Ok(Token {
             labels: labels.unwrap_or_default(),
             expires: Some(clock::after(ttl.unwrap_or(DEFAULT_TTL))),
-            job: JobRestrictions { domains: allowed_domains, limits },
+            job: JobRestrictions { domains: allowed_domains, limits, oidc: None },
             ..Token::new("tok", secret.digest(), &agent)
         })
     }

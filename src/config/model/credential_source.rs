@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::oidc::OidcCredential;
 use crate::config::syntax::document::Node;
 use crate::sys::digest::Digest;
 use crate::sys::files::{SecretSource, WatchedFiles, parse_secret_line};
@@ -13,6 +14,7 @@ pub(crate) enum CredentialSource {
     Sha256(Digest),
     /// A name in a client's certificate.
     Certificate(Arc<str>),
+    Oidc(Arc<OidcCredential>),
     /// A password written in the policy file.
     Inline(Password),
 }
@@ -32,7 +34,7 @@ impl CredentialSource {
         match self {
             Self::External(source) => source.read(watched),
             Self::Inline(password) => parse_secret_line(&password.0),
-            Self::Sha256(_) | Self::Certificate(_) => {
+            Self::Sha256(_) | Self::Certificate(_) | Self::Oidc(_) => {
                 Err("the policy does not have the secret's value".into())
             }
         }
@@ -49,6 +51,7 @@ impl fmt::Display for CredentialSource {
             Self::External(source) => source.fmt(f),
             Self::Sha256(digest) => write!(f, "sha256:{}", digest.short()),
             Self::Certificate(name) => write!(f, "certificate:{name}"),
+            Self::Oidc(credential) => write!(f, "oidc:{}", credential.issuer),
             Self::Inline(_) => f.write_str("the URL"),
         }
     }

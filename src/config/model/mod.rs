@@ -2,5 +2,6 @@
 
 pub(super) mod credential_source;
 pub(super) mod definitions;
+pub(in crate::config) mod oidc;
 pub(super) mod secret;
 pub(super) mod suffixes;

@@ -334,6 +334,17 @@ const CREDENTIAL: Schema = Object(&[
     FROM_FILE,
     key("sha256", &Text("64 hex digits"), "The SHA-256 of the secret."),
     key("certificate", &Text("scraper.agents.example"), "A name in a client's certificate."),
+    key("oidc", &OIDC, "The identity tokens of a CI system or a cluster."),
+]);
+
+const CLAIM: Schema = Scalar("repo:acme/app:*");
+
+const OIDC: Schema = Object(&[
+    required("issuer", &Text("https://id.example.org"), "The tokens' iss claim."),
+    required("audience", &Text("egret.example.org"), "The tokens' aud claim."),
+    required("claims", &Map(&AnyOf(&[CLAIM, List(&CLAIM)])), "The values that claims must have."),
+    key("labels", &Map(&Text("sub")), "The claim that gives each label."),
+    key("maxTtl", &DURATION, "The longest life of a token that is exchanged for one."),
 ]);
 
 const AGENT_LISTEN: Schema = Object(&[
@@ -371,6 +382,11 @@ const PROXY: Schema = Object(&[
     key("listen", &ADDRESSES, "Where to listen. Port 0 picks a free port."),
     key("tls", &PROXY_TLS, "A listener for https:// proxy URLs."),
     key("publicUrl", &Text("https://egret.example.org:3129"), "The base of printed proxy URLs."),
+    key(
+        "proxyProtocolFrom",
+        &List(&Text("10.0.0.0/24")),
+        "The load balancers that send a PROXY header.",
+    ),
     key("upstream", &PROXY_UPSTREAM, "A parent proxy to forward requests to."),
     key("admin", &Text("127.0.0.1:9128"), "Where to serve health and metrics."),
     key("api", &AnyOf(&[Text("127.0.0.1:9129"), PROXY_API]), "Where to serve the API and console."),

@@ -37,7 +37,7 @@ pub(in crate::config) fn read_port(node: Node<'_>) -> Option<AgentPort> {
     Some(AgentPort { address, allow_from, tool: node.get("tool").and_then(Node::keyword) })
 }
 
-fn read_range(node: Node<'_>) -> Option<IpNet> {
+pub(super) fn read_range(node: Node<'_>) -> Option<IpNet> {
     node.parse(|text| {
         let rule: Rule = text.parse()?;
         match (rule.pattern(), rule.port()) {

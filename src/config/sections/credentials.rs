@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use super::proxy_tls::TlsListenerConfig;
 use crate::config::model::credential_source::{CredentialSource, read_secret_source, single_entry};
+use crate::config::model::oidc::OidcCredential;
 use crate::config::syntax::document::Node;
 
 #[derive(Clone, Debug)]
@@ -15,7 +16,11 @@ pub(crate) struct Credential {
 
 /// Error messages never quote a value here, because it may be a misplaced secret.
 pub(in crate::config) fn read_credential(node: Node<'_>) -> Option<Credential> {
-    let (kind, value) = single_entry(node, "env, file, sha256 and certificate")?;
+    let (kind, value) = single_entry(node, "env, file, sha256, certificate and oidc")?;
+    if kind == "oidc" {
+        let source = CredentialSource::Oidc(OidcCredential::read(value)?.into());
+        return Some(Credential { id: source.to_string(), source });
+    }
     let name = value.text()?.trim();
     let source = match kind {
         "sha256" => {

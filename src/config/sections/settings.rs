@@ -4,8 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use ipnet::IpNet;
 use rustls::pki_types::CertificateDer;
 
+use super::agents_listen::read_range;
 use super::audit::AuditSettings;
 use super::proxy::{self, ProxyLimits, Timeouts};
 use super::proxy_api::ApiConfig;
@@ -31,6 +33,7 @@ pub(crate) struct Settings {
     pub listener: Option<TlsListenerConfig>,
     /// The URL that clients use to reach the proxy, if that is not a listen address.
     pub public_url: Option<ProxyUrl>,
+    balancers: Vec<IpNet>,
     pub parent: Option<ParentProxyConfig>,
     pub admin: Option<SocketAddr>,
     pub api: Option<ApiConfig>,
@@ -49,6 +52,14 @@ pub(crate) struct Settings {
     pub max_stale: Duration,
 }
 
+fn read_balancer(node: Node<'_>) -> Option<IpNet> {
+    let range = read_range(node)?;
+    if range.prefix_len() == 0 {
+        node.error("any client could claim any address: list only the load balancers");
+    }
+    Some(range)
+}
+
 impl Settings {
     pub(in crate::config) fn read(
         root: Node<'_>,
@@ -60,6 +71,12 @@ impl Settings {
             listen: proxy::read_listen(root),
             listener: root.at("proxy.tls").and_then(TlsListenerConfig::read),
             public_url: root.at("proxy.publicUrl").and_then(proxy::read_public_url),
+            balancers: root
+                .at("proxy.proxyProtocolFrom")
+                .into_iter()
+                .flat_map(Node::items)
+                .filter_map(read_balancer)
+                .collect(),
             parent: root
                 .at("proxy.upstream")
                 .and_then(|node| ParentProxyConfig::read(node, definitions)),
@@ -91,6 +108,11 @@ impl Settings {
                 .and_then(Node::duration)
                 .unwrap_or(DEFAULT_MAX_STALE),
         }
+    }
+
+    /// Whether a connection from `client` begins with a PROXY header.
+    pub(crate) fn is_balancer(&self, client: IpAddr) -> bool {
+        self.balancers.iter().any(|range| range.contains(&client.to_canonical()))
     }
 
     pub(crate) fn notifies(&self, event: NotifyEvent) -> bool {

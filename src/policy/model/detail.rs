@@ -50,6 +50,9 @@ pub(crate) enum Detail {
     // The handshake of `egret run --proxy`.
     InvalidAttachHandshake,
 
+    // A load balancer.
+    InvalidProxyHeader,
+
     // TLS.
     TlsRequired,
     TlsListenerRemoved,
@@ -79,6 +82,15 @@ pub(crate) enum Detail {
     LapsedCertificate,
     CertificateNamesNoAgent,
     CertificateNamesSeveralAgents,
+
+    // Identity tokens.
+    UnknownIssuer,
+    IssuerUnavailable,
+    BadSignature,
+    IdentityNotCurrent,
+    WrongAudience,
+    ClaimsMatchNoAgent,
+    ClaimsMatchSeveralAgents,
 
     // Request rules and secrets.
     DenyRuleMatched,
@@ -277,6 +289,9 @@ impl Detail {
             Self::SocksCommand => "the only supported SOCKS command is CONNECT",
 
             Self::InvalidAttachHandshake => "the handshake of `egret run --proxy` is malformed",
+            Self::InvalidProxyHeader => {
+                "the client is in proxy.proxyProtocolFrom, and sent no valid PROXY header"
+            }
 
             Self::TlsRequired => {
                 "this port requires TLS, so the proxy URL must begin with https://"
@@ -315,6 +330,18 @@ impl Detail {
             Self::LapsedCertificate => "the certificate has expired, or is no longer trusted",
             Self::CertificateNamesNoAgent => "the certificate names no agent",
             Self::CertificateNamesSeveralAgents => "the certificate names several agents",
+
+            Self::UnknownIssuer => "no credential has the identity token's issuer",
+            Self::IssuerUnavailable => "the keys of the identity token's issuer cannot be fetched",
+            Self::BadSignature => {
+                "no key of the issuer has signed the identity token with an accepted algorithm"
+            }
+            Self::IdentityNotCurrent => {
+                "the identity token has expired, is not valid yet, or has no expiry"
+            }
+            Self::WrongAudience => "the identity token is for another audience",
+            Self::ClaimsMatchNoAgent => "the identity token's claims match no agent",
+            Self::ClaimsMatchSeveralAgents => "the identity token's claims match several agents",
 
             Self::DenyRuleMatched => "the request matches a deny rule",
             Self::NoAllowRuleMatched => "the request matches no allow rule",

@@ -5,6 +5,7 @@ mod error;
 mod policy;
 mod routes;
 mod sessions;
+mod token_exchange;
 
 pub(super) use routes::AgentApi;
 pub(super) use sessions::Sessions;

@@ -9,8 +9,8 @@ use http::{Method, Response, StatusCode};
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::policy;
 use super::sessions::Sessions;
+use super::{policy, token_exchange};
 use crate::audit::Outcome;
 use crate::flow_control::{IncomingBody, charge_until_written};
 use crate::limits::Direction;
@@ -19,7 +19,7 @@ use crate::proxy::record::Recorder;
 use crate::tls::LeafCache;
 
 /// The method, path and description of each route.
-const ROUTES: [(&str, &str, &str); 5] = [
+const ROUTES: [(&str, &str, &str); 6] = [
     ("GET", "/", "this list"),
     ("GET", "/policy", "where you may go"),
     ("GET", "/denials", "your recent refusals, and why"),
@@ -29,6 +29,7 @@ const ROUTES: [(&str, &str, &str); 5] = [
         "/sessions",
         r#"start a sub-agent: {"allowedDomains": ["example.org"], "ttl": "10m"}"#,
     ),
+    ("POST", "/token", "exchange your OIDC identity token for a token that lasts longer"),
 ];
 
 pub(crate) struct AgentApi {
@@ -81,6 +82,10 @@ impl AgentApi {
             "/sessions" => {
                 Ok(json_response(StatusCode::CREATED, &self.sessions.create(exchange, body).await?))
             }
+            "/token" => {
+                let created = token_exchange::create(&self.sessions, exchange, body).await?;
+                Ok(json_response(StatusCode::CREATED, &created))
+            }
             _ => {
                 let routes =
                     ROUTES.map(|(method, path, about)| (format!("{method} {path}"), about));
@@ -103,7 +108,7 @@ fn check_route(head: &Parts) -> Result<(), ApiError> {
             Err(ApiError(StatusCode::METHOD_NOT_ALLOWED, format!("use {method} {path}")))
         }
         None => {
-            let advice = "use GET /policy, GET /denials, GET /ca or POST /sessions";
+            let advice = "use GET /policy, GET /denials, GET /ca, POST /sessions or POST /token";
             Err(ApiError(StatusCode::NOT_FOUND, advice.into()))
         }
     }

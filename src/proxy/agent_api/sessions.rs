@@ -59,8 +59,15 @@ impl Sessions {
         exchange: &Arc<Exchange>,
         body: IncomingBody,
     ) -> Result<Value, ApiError> {
-        let request = read_request(&Meter::new(exchange), body).await?;
+        let request: SessionRequest = serde_json::from_slice(&read_body(exchange, body).await?)
+            .map_err(|error| {
+                ApiError(StatusCode::BAD_REQUEST, format!("{error}: send JSON like {EXAMPLE}"))
+            })?;
         let parent = exchange.caller();
+        if matches!(parent.key, CredentialKey::Workload(_)) {
+            let error = "first exchange the identity token with POST /token";
+            return Err(ApiError(StatusCode::FORBIDDEN, error.into()));
+        }
         let proxy_limits = &parent.policy.settings.proxy_limits;
         let (max_depth, max_live) = (proxy_limits.sub_agent_depth, proxy_limits.sub_agents);
         if let Some(agent) = &request.agent {
@@ -70,9 +77,6 @@ impl Sessions {
                 format!("sub-agents may nest only {max_depth} deep (proxy.limits.subAgentDepth)");
             return Err(ApiError(StatusCode::FORBIDDEN, error));
         }
-        let unavailable = |what: &str| {
-            ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{what} is unavailable"))
-        };
         let secret = TokenSecret::generate().map_err(|_| unavailable("randomness"))?;
         let token = new_token(request, &parent, &secret)
             .map_err(|error| ApiError(StatusCode::BAD_REQUEST, error))?;
@@ -93,8 +97,20 @@ impl Sessions {
             let error = "this launch follows only its own agent: start `egret run` again, so that actsFor takes effect";
             return Err(ApiError(StatusCode::FORBIDDEN, error.into()));
         }
+        self.hand_over(exchange, "delegate", &token, &secret).await
+    }
+
+    /// Records a new token, and returns the response that reveals it.
+    pub(super) async fn hand_over(
+        &self,
+        exchange: &Exchange,
+        action: &'static str,
+        token: &Token,
+        secret: &TokenSecret,
+    ) -> Result<Value, ApiError> {
+        let parent = exchange.caller();
         // If the record fails, nobody ever learns the token's secret.
-        let event = Event::Token(Change { by: &parent.id, ..Change::of_token("delegate", &token) });
+        let event = Event::Token(Change { by: &parent.id, ..Change::of_token(action, token) });
         if !self.recorder.record_event(&parent, &event).written().await {
             return Err(unavailable("the audit log"));
         }
@@ -127,7 +143,14 @@ impl Sessions {
     }
 }
 
-async fn read_request(meter: &Meter, body: IncomingBody) -> Result<SessionRequest, ApiError> {
+pub(super) fn unavailable(what: &str) -> ApiError {
+    ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{what} is unavailable"))
+}
+
+pub(super) async fn read_body(
+    exchange: &Arc<Exchange>,
+    body: IncomingBody,
+) -> Result<Vec<u8>, ApiError> {
     // The chunks are copied as they arrive, because each may keep a whole read buffer alive.
     let (mut chunks, mut body) = (Limited::new(body, MAX_BODY), Vec::new());
     while let Some(frame) = chunks.frame().await {
@@ -137,10 +160,8 @@ async fn read_request(meter: &Meter, body: IncomingBody) -> Result<SessionReques
         })?;
         body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
-    let _ = meter.add(Direction::Up, body.len());
-    serde_json::from_slice(&body).map_err(|error| {
-        ApiError(StatusCode::BAD_REQUEST, format!("{error}: send JSON like {EXAMPLE}"))
-    })
+    let _ = Meter::new(exchange).add(Direction::Up, body.len());
+    Ok(body)
 }
 
 fn check_acts_for(caller: &Caller, agent: &str) -> Result<(), ApiError> {

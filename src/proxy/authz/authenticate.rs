@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 
+use super::identity_token;
 use crate::control::{ControlPlane, StoreUnavailable};
-use crate::identity::{AuthnError, Caller, ListenerAuth, Peer};
+use crate::identity::{AuthnError, Caller, CredentialKey, ListenerAuth, Peer, Workload};
+use crate::policy::Detail;
 use crate::store::{Store, Token};
+use crate::upstream::IssuerKeys;
 
 pub(super) struct Authentication {
     pub caller: Result<Arc<Caller>, AuthnError>,
@@ -16,6 +19,7 @@ pub(super) struct Authentication {
 
 pub(super) async fn authenticate(
     control: &ControlPlane,
+    issuer_keys: &IssuerKeys,
     peer: &Peer,
     header: Option<&HeaderValue>,
 ) -> Result<Authentication, StoreUnavailable> {
@@ -31,6 +35,17 @@ pub(super) async fn authenticate(
                 return Ok(Authentication { caller: Ok(owner), token_id: None });
             }
             Ok(Authentication { caller: from_snapshot(), token_id })
+        }
+        Err(AuthnError::Invalid(Detail::UnknownSecret)) => {
+            let (snapshot, header) =
+                (Arc::clone(&control.snapshot()), header.map_or(&[][..], HeaderValue::as_bytes));
+            let workload = Box::pin(identity_token::verify(issuer_keys, &snapshot, header)).await;
+            // The policy may have changed while the issuer's keys were fetched.
+            let lookup = |own: Workload| {
+                control.snapshot().lookup(peer, &CredentialKey::Workload(own.into()))
+            };
+            let caller = workload.map_err(AuthnError::Invalid).and_then(lookup);
+            Ok(Authentication { caller, token_id: None })
         }
         caller => Ok(Authentication { caller, token_id: None }),
     }

@@ -27,11 +27,14 @@ use crate::proxy::exchange::{Admission, AuthzState, Downstream, Exchange};
 use crate::proxy::record::{DecisionContext, PageRequest, Recorder, RequestInfo};
 use crate::proxy::reject::{ErrorFormat, ErrorResponse, Refusal};
 use crate::secrets::ParentProxy;
-use crate::upstream::{Addresses, Destination, Resolver, UpstreamError, UpstreamErrorKind};
+use crate::upstream::{
+    Addresses, Destination, IssuerKeys, Resolver, UpstreamError, UpstreamErrorKind,
+};
 
 pub(crate) struct Authorizer {
     pub control: Arc<ControlPlane>,
     pub resolver: Arc<Resolver>,
+    pub issuer_keys: IssuerKeys,
     pub recorder: Arc<Recorder>,
     pub capacity: Arc<Capacity>,
     pub drain: Drain,
@@ -75,9 +78,13 @@ impl Authorizer {
         }
     }
 
-    /// Whether `header` identifies a caller. Nothing is recorded.
-    pub(crate) async fn accepts(&self, peer: &Peer, header: Option<&HeaderValue>) -> bool {
-        authenticate(&self.control, peer, header).await.is_ok_and(|found| found.caller.is_ok())
+    /// The caller that `header` identifies. Nothing is recorded.
+    pub(crate) async fn find_caller(
+        &self,
+        peer: &Peer,
+        header: Option<&HeaderValue>,
+    ) -> Option<Arc<Caller>> {
+        authenticate(&self.control, &self.issuer_keys, peer, header).await.ok()?.caller.ok()
     }
 
     /// Finds the caller of a handshake that asks for no target. Only a refusal is recorded.
@@ -329,7 +336,13 @@ impl<'a> AuthzContext<'a> {
         }
         match credentials {
             Credentials::Header(header) => {
-                let found = authenticate(control, self.peer(), header.as_ref()).await?;
+                let found = authenticate(
+                    control,
+                    &self.authorizer.issuer_keys,
+                    self.peer(),
+                    header.as_ref(),
+                )
+                .await?;
                 self.invalid_token = found.token_id;
                 Ok(Arc::clone(self.caller.insert(found.caller?)))
             }

@@ -5,6 +5,7 @@ mod approval;
 mod authenticate;
 mod authorizer;
 mod held_body;
+mod identity_token;
 mod inspect;
 mod limits;
 mod linked;

@@ -26,7 +26,7 @@ const MAX_POOLED_HEAD_COST: u64 = 64 << 10;
 pub(crate) type UpstreamHttp = UpstreamConn<RequestBody>;
 
 pub(crate) struct Forwarder {
-    pub connector: Connector,
+    pub connector: Arc<Connector>,
     pub pool: Arc<Pool<RequestBody>>,
     pub(super) via: ViaHeader,
 }
@@ -64,7 +64,7 @@ impl Drop for TunnelPoolEntry<'_> {
 }
 
 impl Forwarder {
-    pub(crate) fn new(connector: Connector, max_idle: u64) -> Self {
+    pub(crate) fn new(connector: Arc<Connector>, max_idle: u64) -> Self {
         Self { connector, pool: Arc::new(Pool::new(max_idle)), via: ViaHeader::random() }
     }
 

@@ -2,12 +2,14 @@
 //!
 //! [`bind`] opens the sockets. [`accept`] takes each connection, and [`serve`] runs it from its first
 //! byte to its close, once [`detect`] has found out what the client speaks. [`attach`] turns a
-//! connection from `egret run --proxy` into the jail's connection that it carries.
+//! connection from `egret run --proxy` into the jail's connection that it carries, and
+//! [`proxy_protocol`] turns a load balancer's connection into its client's.
 
 mod accept;
 mod attach;
 mod bind;
 mod detect;
+mod proxy_protocol;
 mod serve;
 mod socks;
 mod tls;

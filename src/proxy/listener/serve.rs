@@ -8,6 +8,8 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 
 use super::detect::{Detected, detect};
+use super::proxy_protocol;
+use crate::control::Role;
 use crate::limits::{RunQueue, run_queued};
 use crate::policy::{DenyReason, Detail};
 use crate::proxy::authz::Authorizer;
@@ -36,12 +38,13 @@ pub(crate) struct ConnectionService {
     pub registry: Arc<Registry>,
     /// The run queue of the connections on which no agent has authenticated.
     pub anonymous: Arc<RunQueue>,
+    pub role: Role,
 }
 
 /// How the stages ended.
 enum Dispatched {
     Ended(Teardown),
-    /// The stream now carries this connection from a jail, which goes through the stages in turn.
+    /// The stream now carries this connection from a jail or a balancer's client, which goes through the stages in turn.
     Attached(Box<ConnectionInfo>),
 }
 
@@ -56,12 +59,15 @@ impl ConnectionService {
     }
 
     async fn run(&self, downstream: &mut Downstream, stream: &mut MaybeTls) {
+        let client = downstream.connection.peer.client.ip();
+        let mut is_from_balancer = self.role == Role::Serve
+            && self.authorizer.control.snapshot().policy.settings.is_balancer(client);
         let result = loop {
             // An interrupt drops the other future, which stops every byte at once.
             let dispatched = tokio::select! {
                 biased;
                 interrupted = wait_for_interrupt(downstream) => Err(interrupted),
-                dispatched = self.dispatch(downstream, stream) => dispatched,
+                dispatched = self.dispatch(downstream, stream, std::mem::take(&mut is_from_balancer)) => dispatched,
             };
             match dispatched {
                 Ok(Dispatched::Attached(connection)) => downstream.connection = connection.into(),
@@ -95,7 +101,15 @@ impl ConnectionService {
         &self,
         downstream: &Downstream,
         stream: &mut MaybeTls,
+        is_from_balancer: bool,
     ) -> Result<Dispatched, Interrupted> {
+        if is_from_balancer {
+            let accepted =
+                Box::pin(proxy_protocol::accept(&self.authorizer, downstream, stream)).await;
+            return Ok(
+                accepted.map_or_else(Dispatched::Ended, |own| Dispatched::Attached(own.into()))
+            );
+        }
         let detected = Box::pin(detect(&self.authorizer, downstream, stream)).await;
         let next_stage = match detected {
             Detected::Http(read_ahead) => {

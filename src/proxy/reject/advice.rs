@@ -113,6 +113,9 @@ fn for_detail(detail: Detail) -> &'static str {
         SocksCommand => "Use outgoing TCP. No setting allows BIND or UDP.",
 
         InvalidAttachHandshake => "Use the same version of Egret for `run --proxy` and the proxy.",
+        InvalidProxyHeader => {
+            "Connect through the load balancer, with the PROXY protocol turned on there."
+        }
 
         TlsRequired => "Begin the proxy URL with https://.",
         TlsListenerRemoved => "Use another listener, or the operator could restore proxy.tls.",
@@ -147,6 +150,14 @@ fn for_detail(detail: Detail) -> &'static str {
             "The operator could add a name from the certificate to an agent's credentials."
         }
         CertificateNamesSeveralAgents => "Present a certificate whose names belong to one agent.",
+
+        UnknownIssuer | ClaimsMatchNoAgent => {
+            "The operator could add an oidc credential for this workload."
+        }
+        IssuerUnavailable => "Try again. The proxy's standard error names the cause.",
+        BadSignature | IdentityNotCurrent => "Get a new identity token from the issuer.",
+        WrongAudience => "Ask the issuer for a token with the audience that the operator gave you.",
+        ClaimsMatchSeveralAgents => "Use the agent's name as the user name.",
 
         DenyRuleMatched => {
             "The operator could remove the deny pattern from tools.network.requestRules."

@@ -39,14 +39,10 @@ impl BlockPage {
         refusal: &ErrorResponse,
     ) -> Option<Self> {
         let target = refusal.target.clone().filter(|_| refusal.explanation.has_block_page)?;
-        let snapshot = handler.authorizer.control.snapshot();
-        let caller = snapshot
-            .authenticate(
-                &downstream.connection.peer,
-                authorization.as_ref().map(HeaderValue::as_bytes),
-            )
-            .ok()?;
-        drop(snapshot);
+        let caller = handler
+            .authorizer
+            .find_caller(&downstream.connection.peer, authorization.as_ref())
+            .await?;
         let admission = handler.authorizer.admit_refused_tunnel(&caller, downstream)?;
         let mut tls = ServerConfig::clone(
             &*leaf_cache.server_config(target.host(), &caller.agent).await.ok()?,
