@@ -14,6 +14,7 @@ use super::policy::Policy;
 use super::schema::keys;
 use super::schema::validate::{ForeignKeys, validate};
 use super::sections::agents::Layers;
+use super::sections::audit_export::ExportSettings;
 use super::sections::settings::Settings;
 use super::sections::tests::{PolicyUnderTest, run_tests};
 use super::sections::{credentials, presets, proxy, secrets, services};
@@ -140,6 +141,15 @@ impl PolicyPaths {
         let mut deployment = self.deployment(watched);
         let seen = std::mem::take(&mut deployment.files);
         let policy = compile(&self.policy, text, deployment, watched)?;
+        // Even a command that sends no traffic would hand the user's variables and files to the collector.
+        let has_secret = |export: &ExportSettings| {
+            export.credential_sources().any(|source| source.secret_source().is_some())
+        };
+        if self.was_found && policy.settings.audit.export.as_deref().is_some_and(has_secret) {
+            let message = "a policy that was only found in the current folder may not send a variable or a file \
+                           to a collector: if you trust it, name it with -c or EGRET_CONFIG";
+            return Err(Diagnostic::in_file(&self.policy, message.to_owned()).into());
+        }
         self.required = seen;
         Ok(policy)
     }

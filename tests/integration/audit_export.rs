@@ -23,11 +23,12 @@ fn commands_and_runs_export_their_records_with_no_proxy_running() {
     let changes = json!({ "audit": { "export": { "headers": headers } }, "agents": { "a": web(["ok.test"]) } });
     let dir = TestDir::new(merged(merged(exporting(&collector), normal()), changes));
     dir.write("key", "Bearer made-up\r\n");
-    let a = dir.token("--agent a");
+    dir.egret("token create --agent a").failed(2, "name it with -c");
+    let a = dir.token("--agent a -c egret.json5");
     for command in
         [&format!("token revoke {}", a.id), "run --agent a --no-jail -- /bin/true", "ca rotate"]
     {
-        dir.egret(command).succeeded();
+        dir.egret(&format!("-c egret.json5 {command}")).succeeded();
         assert_each_record_arrived_once(&collector, &dir);
     }
     let request = collector.requests().remove(0);
@@ -92,7 +93,9 @@ fn mistakes_in_the_settings_are_named_without_their_secrets() {
         (with_header("x-key", json!("SECRET\nmore")), "control characters"),
         (with_header("x-key", json!({ "env": "UNSET" })), "x-key: the variable is not set"),
     ] {
-        let printed = TestDir::new(json!({ "audit": audit })).egret("serve").failed(2, message);
+        let printed = TestDir::new(json!({ "audit": audit }))
+            .egret("serve -c egret.json5")
+            .failed(2, message);
         assert!(!printed.stderr.contains("SECRET"), "{printed:?}");
     }
 }
