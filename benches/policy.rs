@@ -53,7 +53,7 @@ fn normalise(c: &mut Criterion) {
 /// Parses, authorizes twice and rewrites each seed of the `request` fuzzer, under 49 patterns.
 fn request(c: &mut Criterion) {
     let mut group = c.benchmark_group("request");
-    let seeds = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/seeds/request")).unwrap();
+    let seeds = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.fuzz/seeds/request")).unwrap();
     for seed in seeds.map(Result::unwrap) {
         let head = expand(&fs::read(seed.path()).unwrap());
         group.bench_function(seed.file_name().to_str().unwrap(), |b| {

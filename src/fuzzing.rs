@@ -1,4 +1,4 @@
-//! The properties that Egret's own parsers must have for any input. `fuzz/` calls these functions,
+//! The properties that Egret's own parsers must have for any input. `.fuzz/` calls these functions,
 //! which are not part of the library's interface.
 
 #![allow(missing_docs, clippy::expect_used, reason = "a panic is how a finding is reported")]
@@ -146,7 +146,7 @@ mod tests {
             ("tunnel", tunnel),
         ];
         for (name, check) in checks {
-            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name);
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(".fuzz/seeds").join(name);
             let seeds = fs::read_dir(folder).unwrap().map(|seed| fs::read(seed.unwrap().path()));
             assert!(seeds.map(|seed| check(&seed.unwrap())).count() > 0, "{name}");
         }

@@ -95,7 +95,7 @@ mod tests {
         r"/ // /a a A . %2F %252F %25 %5C \ ; %3B %3F %20 %ff ? & , ^ GET secret";
 
     fn seeds() -> Vec<Vec<u8>> {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds/request");
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(".fuzz/seeds/request");
         let files = fs::read_dir(folder).unwrap();
         let mut seeds: Vec<_> = files.map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
         seeds.sort();
