@@ -11,7 +11,8 @@ pub(super) enum Browser {
 
 impl Browser {
     pub(super) fn detect(program: &Path) -> Option<Self> {
-        let name = program.file_name()?.to_str()?.to_lowercase();
+        // On macOS, a program has a name like `Google Chrome for Testing`.
+        let name = program.file_name()?.to_str()?.to_lowercase().replace(' ', "-");
         let chromium_names =
             ["chromium", "chrome", "google-chrome", "microsoft-edge", "brave", "headless_shell"];
         let is_named = |browser: &&str| {
@@ -35,4 +36,23 @@ pub(crate) fn chromium_flags(server: &str) -> [String; 4] {
         "--webrtc-ip-handling-policy=disable_non_proxied_udp".to_owned(),
         "--disable-quic".to_owned(),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_browser_is_known_by_its_name_on_linux_and_on_macos() {
+        let chromium =
+            ["chromium-browser", "Google Chrome for Testing", "Microsoft Edge", "Brave Browser"];
+        assert!(
+            chromium.iter().all(|name| Browser::detect(name.as_ref()) == Some(Browser::Chromium))
+        );
+        assert!(
+            Browser::detect("Firefox.app/Contents/MacOS/firefox".as_ref())
+                == Some(Browser::Firefox)
+        );
+        assert!(Browser::detect("chromedriver".as_ref()).is_none());
+    }
 }
