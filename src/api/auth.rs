@@ -15,6 +15,7 @@ use super::error::{ApiError, ApiResult};
 use super::guard::{check_same_site, single_header};
 use super::state::{Api, Call, Principal};
 use crate::store::ApiRole;
+use crate::sys::diagnostics::warn;
 use crate::sys::digest::Digest;
 
 /// The connection of a request.
@@ -76,7 +77,9 @@ async fn look_up(api: &Arc<Api>, digest: Digest, client: IpAddr) -> ApiResult<Pr
         ApiError::unavailable("the store is unavailable")
     })?;
     let Some(key) = found else {
-        api.throttle.lock().note_failure(client, digest, Instant::now());
+        if api.throttle.lock().note_failure(client, digest, Instant::now()) {
+            warn!("{client} presented an API key that is unknown or revoked");
+        }
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, "the key is unknown or revoked"));
     };
     api.throttle.lock().note_success(digest);

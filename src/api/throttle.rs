@@ -44,9 +44,12 @@ impl Throttle {
         self.proven.insert(key);
     }
 
-    pub(super) fn note_failure(&mut self, client: IpAddr, key: Digest, now: Instant) {
+    /// Returns whether this is the first failure in the address's window.
+    pub(super) fn note_failure(&mut self, client: IpAddr, key: Digest, now: Instant) -> bool {
         self.proven.remove(&key);
-        self.failures.entry(self.counted_as(client)).or_insert((now + WINDOW, 0)).1 += 1;
+        let (_, count) = self.failures.entry(self.counted_as(client)).or_insert((now + WINDOW, 0));
+        *count += 1;
+        *count == 1
     }
 
     /// One machine usually has a whole /64 of IPv6 addresses.

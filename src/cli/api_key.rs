@@ -10,7 +10,7 @@ use crate::config::check_label;
 use crate::identity::TokenSecret;
 use crate::store::{ApiKey, ApiRole, Store, new_id};
 use crate::sys::clock;
-use crate::sys::text::notice;
+use crate::sys::text::{notice, plural};
 
 const MAX_NAME: usize = 64;
 
@@ -34,10 +34,13 @@ pub(super) enum Command {
         #[arg(long)]
         all: bool,
     },
-    /// Revoke a key. The tokens that it minted stay valid
+    /// Revoke a key
     Revoke {
         /// The key's id or name, as shown by `api-key list`
         id: String,
+        /// Also revoke the tokens that it minted
+        #[arg(long)]
+        tokens: bool,
     },
 }
 
@@ -71,8 +74,26 @@ impl Command {
                     ]
                 })
             }
-            Self::Revoke { id } => {
-                let key = context.operator_with_fallback()?.0.revoke_api_key(id.trim())?;
+            Self::Revoke { id, tokens } => {
+                let operator = context.operator_with_fallback()?.0;
+                let is_revoked =
+                    |key: &ApiKey| tokens && key.revoked.is_some() && key.id == id.trim();
+                let key = match operator.read(Store::api_keys)?.into_iter().find(is_revoked) {
+                    Some(key) => key,
+                    None => operator.revoke_api_key(id.trim())?,
+                };
+                let minted = operator.read(|store| store.live_tokens_minted_by(&key.id))?;
+                if tokens {
+                    minted
+                        .iter()
+                        .try_for_each(|token| operator.revoke_token(&token.id).map(drop))?;
+                } else if !minted.is_empty() {
+                    let count = plural(minted.len(), "live token");
+                    notice(format_args!(
+                        "the key leaves {count}: see `egret api-key revoke {} --tokens`",
+                        key.id
+                    ));
+                }
                 context.result(&key, format_args!("revoked {} ({})", key.id, key.name))
             }
         }

@@ -186,3 +186,31 @@ fn connections_and_requests_count_for_one_job_and_survive_a_reload() {
         "refusals used none of the agent's four"
     );
 }
+
+#[test]
+fn acting_for_another_agent_stays_within_the_key_and_the_job() {
+    let agents = json!({ "agents": { "a": { "actsFor": ["b"] }, "b": web(["ok.test"]) } });
+    let (proxy, origin, api) = start_minting(agents);
+    let scoped = proxy.api("--name scoped --role mint --agents a");
+    assert_eq!(scoped.send("POST /v1/tokens", json!({ "agent": "a" })).status(), 403);
+    scoped.mint(json!({ "allowedDomains": ["*"] }));
+
+    let (job, request) = (api.mint(json!({})), r#"{ "agent": "b", "ttl": "1m" }"#);
+    let other = Token::from(&proxy.post(&job, "http://egret.internal/sessions", request).json());
+    assert_eq!(proxy.connect(&other, &origin.target()), "200");
+    let found = &proxy.json("audit jobs --host ok.test")["jobs"][0];
+    assert_has(found, json!({ "credential": job.id, "agent": "a" }));
+    assert!(found["createdBy"].as_str().unwrap().starts_with("ci key_"));
+}
+
+#[test]
+fn a_revoked_key_is_reported_and_its_tokens_can_be_revoked_at_once() {
+    let (proxy, _, api) = start_minting(json!({}));
+    let job = api.mint(json!({}));
+    let said = proxy.egret("api-key revoke ci").succeeded().stderr;
+    assert_contains(&said, "1 live token");
+    assert_eq!(api.send("GET /v1/me", Value::Null).status(), 401);
+    proxy.await_stderr("an API key that is unknown or revoked");
+    proxy.egret(said.split('`').nth(1).unwrap().trim_start_matches("egret ")).succeeded();
+    proxy.await_verdict(&job, "no.test:443", "407 credentials_invalid");
+}

@@ -9,11 +9,11 @@ use crate::api::error::{ApiError, ApiResult};
 use crate::api::state::Call;
 use crate::audit::read::Partial;
 use crate::audit::review::{RunSummary, changed_files_line};
-use crate::store::RunRecord;
+use crate::store::{RunRecord, RunState};
 
 const LISTED_RUNS: usize = 100;
 
-/// The ended launches of a key's agents are looked for among this many of all agents.
+/// The ended launches of a key's agents are first looked for among this many of all agents.
 const SEARCHED_RUNS: u32 = 2000;
 
 #[derive(Serialize, ToSchema)]
@@ -38,9 +38,14 @@ pub(in crate::api) async fn list_runs(
     Extension(call): Extension<Call>,
 ) -> ApiResult<Json<RunList>> {
     call.answer(|call| {
-        let all = call.api.read_store(|store| store.recent_runs(SEARCHED_RUNS))?;
+        let mut all = call.api.read_store(|store| store.recent_runs(SEARCHED_RUNS))?;
+        let found = all.iter().filter(|run| call.sees(&run.agent)).count();
+        if found < LISTED_RUNS && all.len() >= SEARCHED_RUNS as usize {
+            all = call.api.read_store(|store| store.runs())?;
+        }
         let visible = all.into_iter().filter(|run| call.sees(&run.agent)).enumerate();
-        let listed = visible.filter(|(number, run)| *number < LISTED_RUNS || run.ended.is_none());
+        let listed =
+            visible.filter(|(number, run)| *number < LISTED_RUNS || run.state == RunState::Running);
         Ok(RunList { runs: listed.map(|(_, run)| run).collect() })
     })
     .await

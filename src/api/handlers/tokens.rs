@@ -59,6 +59,12 @@ pub(in crate::api) async fn create_token(
             let (policy, secret) = (call.policy_of(&request.agent)?, TokenSecret::generate()?);
             let api_key = call.principal.id.clone();
             let token = Token { api_key, ..request.into_token(&policy, &secret)? };
+            let acts_for = &policy.layers.agent(&token.agent).map_err(ApiError::bad_request)?.1.acts_for;
+            if token.job.domains.is_none() && !acts_for.iter().all(|other| call.sees(other)) {
+                return Err(ApiError::forbidden(
+                    "the agent may act for one that this key is not for: give allowedDomains, so that the token may not",
+                ));
+            }
             let proxy = call.operator().add_token(&token, &policy)?;
             let url = secret.proxy_url(&token.agent, &token.id, &proxy);
             Ok((token, secret, url))

@@ -1,6 +1,6 @@
 //! Finds the jobs behind some decisions: who started each job, and all that it did.
 //!
-//! A job is a credential that an operator issued, together with its sub-agents.
+//! A job is a credential that an operator issued, together with its sub-agents and the agents that it acts for.
 
 use std::cmp::Reverse;
 
@@ -121,7 +121,7 @@ impl Job {
     fn new(credential: &str, decision: &Record) -> Self {
         Self {
             credential: credential.to_owned(),
-            agent: decision.get(Field::Agent).map(str::to_owned),
+            agent: decision.get(Field::Actor).or(decision.get(Field::Agent)).map(str::to_owned),
             labels: decision.parsed(Field::Labels),
             created_by: None,
             created: None,
@@ -132,7 +132,8 @@ impl Job {
 }
 
 fn root_credential(decision: &Record) -> Option<String> {
-    let root = decision.parsed::<Vec<String>>(Field::Lineage).into_iter().next();
+    let of_sub_agent = || decision.parsed::<Vec<String>>(Field::Lineage).into_iter().next();
+    let root = decision.get(Field::ActorCredential).map(str::to_owned).or_else(of_sub_agent);
     root.or_else(|| decision.get(Field::Credential).map(str::to_owned))
 }
 

@@ -40,13 +40,20 @@ pub(super) struct Worker {
     sweep_lock: Option<File>,
 }
 
+/// What to do with a chain that the destination calls complete. An older copy of the disk may have made it so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Completeness {
+    Trust,
+    Check,
+}
+
 /// Ships every chain in `dir` whose writer has gone, and returns the number of records.
 pub(crate) fn ship_ended_chains(
     destination: Box<dyn Destination>,
     dir: &Path,
 ) -> anyhow::Result<u64> {
     let mut worker = Worker::new(destination, dir, None, Arc::default());
-    worker.find_ended_chains()?;
+    worker.find_ended_chains(Completeness::Check)?;
     while !worker.ended.is_empty() {
         worker.ship_ended()?;
     }
@@ -76,7 +83,7 @@ impl Worker {
         if is_sweep_due {
             self.swept = Some(Instant::now());
             if self.ended.is_empty() && self.claim_sweep() {
-                self.find_ended_chains()?;
+                self.find_ended_chains(Completeness::Trust)?;
             }
         }
         self.ship_ended()?;
@@ -131,7 +138,7 @@ impl Worker {
         self.sweep_lock.is_some()
     }
 
-    fn find_ended_chains(&mut self) -> anyhow::Result<()> {
+    fn find_ended_chains(&mut self, completeness: Completeness) -> anyhow::Result<()> {
         if self.rechecked.elapsed() >= RECHECK_INTERVAL {
             (self.settled, self.rechecked) = (HashSet::default(), Instant::now());
         }
@@ -151,11 +158,13 @@ impl Worker {
         chains.sort_by_key(|(_, files)| Reverse(files[0].start()));
         for (instance, files) in chains {
             let cursor = cursors.get(&instance).copied().unwrap_or_default();
-            if cursor.is_complete {
+            let mut tail = ChainTail::new(&instance, cursor.seq);
+            tail.add_files(files);
+            let has_no_more = |tail: &mut ChainTail| tail.fill(1).is_ok_and(|is_at_end| is_at_end);
+            if cursor.is_complete && (completeness == Completeness::Trust || has_no_more(&mut tail))
+            {
                 self.settled.insert(instance);
             } else {
-                let mut tail = ChainTail::new(&instance, cursor.seq);
-                tail.add_files(files);
                 self.ended.push(tail);
             }
         }
@@ -179,6 +188,14 @@ impl Worker {
         let Some(tail) = self.ended.last_mut() else { return Ok(()) };
         let instance = tail.batch.instance.clone();
         let is_done = match tail.fill(self.destination.batch_size()) {
+            Ok(true) if tail.seq < tail.batch.after => {
+                warn!(
+                    "{} has an old copy of chain {instance}, so it cannot show where the chain ends",
+                    self.dir.display()
+                );
+                self.settled.insert(instance);
+                true
+            }
             Ok(is_at_end) => {
                 tail.batch.is_last = is_at_end;
                 // If the cursor has moved, the next sweep starts from its new place.

@@ -231,3 +231,21 @@ fn a_token_is_not_created_unless_its_record_is_shared_but_is_revoked_regardless(
     assert_eq!(dir.json("token list"), json!([]));
     fleet.machine().egret("audit events").failed(0, "partial");
 }
+
+#[test]
+fn an_older_copy_of_a_disk_hides_no_record_of_the_real_one() {
+    let fleet = Fleet::new(Cluster::shared(), json!({}));
+    let disk_with = |records| {
+        let disk = fleet.machine();
+        let mut log = LogBuilder::new(&disk, "aa");
+        (0..records).for_each(|_| drop(log.deny("a", "no.test", json!({}))));
+        drop(log);
+        disk
+    };
+    let is_complete = || fleet.sql("SELECT complete FROM shared_chains WHERE instance = 'aa'");
+    assert_eq!(disk_with(2).json("audit ship")["store"], 2);
+    assert_eq!(disk_with(5).json("audit ship")["store"], 3);
+    fleet.sql("UPDATE shared_chains SET complete = 0");
+    disk_with(2).egret("audit ship").failed(0, "an old copy of chain aa");
+    assert_eq!(is_complete(), "0");
+}
