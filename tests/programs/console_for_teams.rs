@@ -57,8 +57,10 @@ fn each_role_signs_in_and_gets_its_own_controls() {
         sign_in(&mut tab, api);
         tab.await_text(" of a)");
         tab.visit(&format!("{base}#approvals"));
+        // The previous view shows the label too, so the text alone does not prove that this one is drawn.
+        tab.await_text("no.test");
+        eventually(on_approvals, || (buttons(&mut tab) == on_approvals).then_some(()));
         tab.await_text(&format!("reason={reason}"));
-        assert_eq!(buttons(&mut tab), on_approvals);
         assert_eq!(tab.eval("[...document.querySelectorAll('td, .card')].every(e => e.scrollWidth <= e.clientWidth)"), true);
         in_both_themes(&mut tab, "labels");
         tab.visit(&format!("{base}#agent?name=a"));
