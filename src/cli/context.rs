@@ -60,16 +60,18 @@ impl Context {
         self.user_policy.get_or_init(find).as_deref()
     }
 
+    /// The user's own policy, if one in the current folder is used in its place.
+    fn shadowed_user_policy(&self) -> Option<PathBuf> {
+        user_policy_file().filter(|own| self.policy_paths().was_found && own.exists())
+    }
+
     /// A policy in the current folder may be a stranger's, so it must not stand in for the user's agent.
     pub(super) fn check_one_policy_defines(
         &self,
         agent: &str,
         found: Option<&Policy>,
     ) -> anyhow::Result<()> {
-        let is_ambiguous = self.policy_paths().was_found;
-        let Some(own) = user_policy_file().filter(|own| is_ambiguous && own.exists()) else {
-            return Ok(());
-        };
+        let Some(own) = self.shadowed_user_policy() else { return Ok(()) };
         let choose = format!("choose between ./{DEFAULT_POLICY} and {} with -c", own.display());
         let policy = PolicyPaths::new(own, None).load(&mut WatchedFiles::default());
         let policy = policy.map_err(|_| {
@@ -131,9 +133,7 @@ impl Context {
     pub(super) fn operator_with_fallback(&self) -> Result<(Operator, Option<Policy>), LoadError> {
         let in_use = self.paths(None).in_use().filter(|paths| paths.store.exists());
         let file = self.policy_file().display();
-        if let Some(own) =
-            user_policy_file().filter(|own| self.policy_paths().was_found && own.exists())
-        {
+        if let Some(own) = self.shadowed_user_policy() {
             notice(format_args!(
                 "warning: using ./{file}, and not {}: choose with -c",
                 own.display()

@@ -1,5 +1,7 @@
 //! Reading `Proxy-Authorization`.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 
@@ -21,10 +23,10 @@ impl PresentedCredentials {
     }
 
     /// The user name and the secret.
-    pub(crate) fn split(header: &[u8]) -> Option<(Option<String>, Vec<u8>)> {
+    pub(crate) fn split(header: &[u8]) -> Option<(Option<String>, Cow<'_, [u8]>)> {
         let (scheme, value) = str::from_utf8(header).ok()?.trim().split_once(' ')?;
         if scheme.eq_ignore_ascii_case("bearer") {
-            return Some((None, value.trim().into()));
+            return Some((None, value.trim().as_bytes().into()));
         }
         if !scheme.eq_ignore_ascii_case("basic") {
             return None;
@@ -33,6 +35,6 @@ impl PresentedCredentials {
         let colon = pair.iter().position(|&byte| byte == b':')?;
         let user = String::from_utf8(pair[..colon].to_vec()).ok();
         pair.drain(..=colon);
-        Some((user, pair))
+        Some((user, pair.into()))
     }
 }

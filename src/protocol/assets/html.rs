@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::css::CssScanner;
-use super::reference::{AssetKind, Base, Collector, MAX_PENDING, Reference, Unreadable};
+use super::reference::{AssetKind, Base, MAX_PENDING, Reference, ReferenceList, Unreadable};
 
 /// For one tag and the open elements. The parser takes an element whose end tag is left out for open until its
 /// parent ends.
@@ -24,7 +24,7 @@ pub(super) struct HtmlScanner {
 }
 
 struct Page {
-    references: Collector,
+    references: ReferenceList,
     has_base_element: bool,
     has_encoding: bool,
     style: CssScanner,
@@ -44,7 +44,7 @@ impl HtmlScanner {
             .with_strict(false);
         let (style, import_map) = Default::default();
         let page = Page {
-            references: Collector::new(base),
+            references: ReferenceList::new(base),
             has_base_element: false,
             has_encoding: encoding.is_some(),
             style,

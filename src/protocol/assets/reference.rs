@@ -43,13 +43,13 @@ pub(super) struct Base {
 }
 
 /// The references of one text.
-pub(super) struct Collector {
+pub(super) struct ReferenceList {
     pub base: Base,
     pub found: Vec<Reference>,
     resolved: usize,
 }
 
-impl Collector {
+impl ReferenceList {
     pub(super) fn new(base: Base) -> Self {
         Self { base, found: Vec::new(), resolved: 0 }
     }

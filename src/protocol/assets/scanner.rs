@@ -5,7 +5,7 @@ use url::Url;
 
 use super::css::CssScanner;
 use super::html::{HtmlScanner, MAX_PARSER_MEMORY, charset_in};
-use super::reference::{Base, Collector, MAX_PENDING, Reference, Unreadable};
+use super::reference::{Base, MAX_PENDING, Reference, ReferenceList, Unreadable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
@@ -17,7 +17,7 @@ pub(crate) struct AssetScanner(Option<Parser>);
 
 enum Parser {
     Html(Box<HtmlScanner>),
-    Css(Box<(Decoder, CssScanner, Collector)>),
+    Css(Box<(Decoder, CssScanner, ReferenceList)>),
 }
 
 impl Syntax {
@@ -57,7 +57,7 @@ impl AssetScanner {
                 Some(Parser::Css(Box::new((
                     decoder,
                     CssScanner::default(),
-                    Collector::new(Base { url, encoding: UTF_8 }),
+                    ReferenceList::new(Base { url, encoding: UTF_8 }),
                 ))))
             }
         })

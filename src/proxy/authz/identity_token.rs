@@ -21,10 +21,10 @@ pub(super) async fn verify(
     snapshot: &Arc<Snapshot>,
     header: &[u8],
 ) -> Result<Workload, Detail> {
-    let (user, secret) = PresentedCredentials::split(header).ok_or(Detail::UnknownSecret)?;
     let mut candidates: Vec<_> = snapshot.policy.oidc_credentials().collect();
-    let token =
-        Jwt::parse(&secret).filter(|_| !candidates.is_empty()).ok_or(Detail::UnknownSecret)?;
+    candidates.first().ok_or(Detail::UnknownSecret)?;
+    let (user, secret) = PresentedCredentials::split(header).ok_or(Detail::UnknownSecret)?;
+    let token = Jwt::parse(&secret).ok_or(Detail::UnknownSecret)?;
     let claims = &token.claims;
     candidates.retain(|(_, own)| claims["iss"] == *own.issuer);
     let (_, first) = candidates.first().ok_or(Detail::UnknownIssuer)?;

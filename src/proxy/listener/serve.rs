@@ -45,7 +45,7 @@ pub(crate) struct ConnectionService {
 enum Dispatched {
     Ended(Teardown),
     /// The stream now carries this connection from a jail or a balancer's client, which goes through the stages in turn.
-    Attached(Box<ConnectionInfo>),
+    Replaced(Box<ConnectionInfo>),
 }
 
 impl ConnectionService {
@@ -70,7 +70,7 @@ impl ConnectionService {
                 dispatched = self.dispatch(downstream, stream, std::mem::take(&mut is_from_balancer)) => dispatched,
             };
             match dispatched {
-                Ok(Dispatched::Attached(connection)) => downstream.connection = connection.into(),
+                Ok(Dispatched::Replaced(connection)) => downstream.connection = connection.into(),
                 Ok(Dispatched::Ended(teardown)) => break Ok(teardown),
                 Err(interrupted) => break Err(interrupted),
             }
@@ -107,7 +107,7 @@ impl ConnectionService {
             let accepted =
                 Box::pin(proxy_protocol::accept(&self.authorizer, downstream, stream)).await;
             return Ok(
-                accepted.map_or_else(Dispatched::Ended, |own| Dispatched::Attached(own.into()))
+                accepted.map_or_else(Dispatched::Ended, |own| Dispatched::Replaced(own.into()))
             );
         }
         let detected = Box::pin(detect(&self.authorizer, downstream, stream)).await;
@@ -116,7 +116,7 @@ impl ConnectionService {
                 Box::pin(h1::serve(&self.handler, downstream, stream, read_ahead, None)).await?
             }
             Detected::Tunnel(request, read_ahead) => NextStage::Tunnel(request, read_ahead),
-            Detected::Attached(connection) => return Ok(Dispatched::Attached(connection)),
+            Detected::Attached(connection) => return Ok(Dispatched::Replaced(connection)),
             Detected::Ended(teardown) => return Ok(Dispatched::Ended(teardown)),
         };
         Ok(Dispatched::Ended(match next_stage {
