@@ -7,13 +7,18 @@
 use std::fs;
 use std::hint::black_box;
 use std::net::IpAddr;
-use std::time::Duration;
 
-use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+use divan::Bencher;
+use divan::counter::BytesCount;
 use egret::fuzzing::{allows_body, expand, process_request};
 use egret::{Policy, Target};
 
 const SIZES: [usize; 3] = [10, 1_000, 100_000];
+const SEEDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.fuzz/seeds/request");
+
+fn main() {
+    divan::main();
+}
 
 /// Half of the rules are exact names, and half are wildcards.
 fn policy_text(rules: usize) -> String {
@@ -23,77 +28,46 @@ fn policy_text(rules: usize) -> String {
         .to_string()
 }
 
-fn decide(c: &mut Criterion) {
+#[divan::bench(consts = SIZES, args = ["site4.example", "a.b.site5.example", "a.b.other.example"])]
+fn decide<const RULES: usize>(bencher: Bencher, host: &str) {
     let public: [IpAddr; 1] = ["8.8.8.8".parse().unwrap()];
-    let cases = [
-        ("exact", "site4.example:443", true),
-        ("wildcard", "a.b.site5.example:443", true),
-        ("refused", "a.b.other.example:443", false),
-    ];
-    let mut group = c.benchmark_group("decide");
-    for size in SIZES {
-        let rights = Policy::parse(&policy_text(size)).unwrap().rights("a", None).unwrap();
-        for (name, target, allowed) in cases {
-            let target: Target = target.parse().unwrap();
-            assert_eq!(rights.decide(&target, &public).is_allowed(), allowed);
-            group.bench_function(BenchmarkId::new(name, size), |b| {
-                b.iter(|| rights.decide(black_box(&target), &public))
-            });
-        }
-    }
+    let rights = Policy::parse(&policy_text(RULES)).unwrap().rights("a", None).unwrap();
+    let target: Target = format!("{host}:443").parse().unwrap();
+    assert_eq!(rights.decide(&target, &public).is_allowed(), host.contains("site"));
+    bencher.bench_local(|| rights.decide(black_box(&target), &public));
 }
 
-fn normalise(c: &mut Criterion) {
-    let mut group = c.benchmark_group("normalise");
-    for (name, text) in [("ascii", "API.Example.org.:443"), ("idna", "bücher.example:443")] {
-        group.bench_function(name, |b| b.iter(|| black_box(text).parse::<Target>().unwrap()));
-    }
+#[divan::bench(args = ["API.Example.org.:443", "bücher.example:443"])]
+fn normalise(text: &str) -> Target {
+    black_box(text).parse().unwrap()
+}
+
+fn seed_names() -> impl Iterator<Item = String> {
+    fs::read_dir(SEEDS).unwrap().map(|seed| seed.unwrap().file_name().into_string().unwrap())
 }
 
 /// Parses, authorizes twice and rewrites each seed of the `request` fuzzer, under 49 patterns.
-fn request(c: &mut Criterion) {
-    let mut group = c.benchmark_group("request");
-    let seeds = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.fuzz/seeds/request")).unwrap();
-    for seed in seeds.map(Result::unwrap) {
-        let head = expand(&fs::read(seed.path()).unwrap());
-        group.bench_function(seed.file_name().to_str().unwrap(), |b| {
-            b.iter(|| process_request(black_box(&head)).unwrap())
-        });
-    }
+#[divan::bench(args = seed_names())]
+fn request(bencher: Bencher, seed: &str) {
+    let head = expand(&fs::read(format!("{SEEDS}/{seed}")).unwrap());
+    bencher.bench_local(|| process_request(black_box(&head)).unwrap());
 }
 
 /// Checks a JSON body against a rule. The throughput stays level if the time is linear in the size.
-fn body(c: &mut Criterion) {
+#[divan::bench(consts = [1, 8, 31], args = ["messages", "small-objects"], sample_count = 10)]
+fn body<const MIB: usize>(bencher: Bencher, shape: &str) {
     let message =
         format!(r#"{{"role":"user","text":"{}"}}"#, r#"A line of \"text\".\n"#.repeat(20));
-    let mut group = c.benchmark_group("body");
-    group.sample_size(10);
-    for (shape, item) in [("messages", &*message), ("small-objects", r#"{"a":1,"b":[true]}"#)] {
-        for mib in [1, 8, 31] {
-            let filler = vec![item; (mib << 20) / (item.len() + 1)].join(",");
-            let body = format!(r#"{{"other":[{filler}],"items":[{{"kind":1}}],"to":"me"}}"#);
-            group.throughput(Throughput::Bytes(body.len() as u64));
-            group.bench_function(BenchmarkId::new(shape, format!("{mib}MiB")), |b| {
-                b.iter(|| assert!(allows_body("/json", black_box(body.as_bytes()))))
-            });
-        }
-    }
+    let item = if shape == "messages" { &message } else { r#"{"a":1,"b":[true]}"# };
+    let filler = vec![item; (MIB << 20) / (item.len() + 1)].join(",");
+    let body = format!(r#"{{"other":[{filler}],"items":[{{"kind":1}}],"to":"me"}}"#);
+    bencher
+        .counter(BytesCount::of_str(&body))
+        .bench_local(|| assert!(allows_body("/json", black_box(body.as_bytes()))));
 }
 
-fn load(c: &mut Criterion) {
-    let mut group = c.benchmark_group("load");
-    group.sample_size(10);
-    for size in SIZES {
-        let text = policy_text(size);
-        group.bench_function(BenchmarkId::from_parameter(size), |b| {
-            b.iter(|| Policy::parse(&text).unwrap())
-        });
-    }
+#[divan::bench(args = SIZES, sample_count = 10)]
+fn load(bencher: Bencher, rules: usize) {
+    let text = policy_text(rules);
+    bencher.bench_local(|| Policy::parse(&text).unwrap());
 }
-
-criterion_group! {
-    name = benches;
-    config = Criterion::default().warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
-    targets = decide, normalise, request, body, load
-}
-criterion_main!(benches);

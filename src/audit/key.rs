@@ -6,9 +6,10 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, anyhow, ensure};
-use ring::rand::{SecureRandom, SystemRandom};
-use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use anyhow::{Context, ensure};
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use rand::TryRng;
+use rand::rngs::SysRng;
 use tempfile::NamedTempFile;
 
 use crate::config::StatePaths;
@@ -66,9 +67,7 @@ impl SigningKey {
 /// the others read the complete key.
 fn create(path: &Path) -> anyhow::Result<()> {
     let mut seed = [0; 32];
-    SystemRandom::new()
-        .fill(&mut seed)
-        .map_err(|_| anyhow!("the system random number generator failed"))?;
+    SysRng.try_fill_bytes(&mut seed).context("the system gave no random bytes")?;
     let mut temp_file =
         NamedTempFile::new_in(path.parent().context("the path has no parent directory")?)?;
     writeln!(temp_file, "{}", const_hex::encode(seed))?;

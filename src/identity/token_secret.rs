@@ -1,7 +1,9 @@
 //! Generating tokens, and recognising one by its form.
 
+use anyhow::Context;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ring::rand::{SecureRandom, SystemRandom};
+use rand::TryRng;
+use rand::rngs::SysRng;
 
 use crate::config::ProxyUrl;
 use crate::sys::digest::Digest;
@@ -15,8 +17,7 @@ pub(crate) struct TokenSecret(String);
 impl TokenSecret {
     pub(crate) fn generate() -> anyhow::Result<Self> {
         let mut bytes = [0; TOKEN_BYTES];
-        let random = SystemRandom::new().fill(&mut bytes);
-        random.map_err(|_| anyhow::anyhow!("the system gave no random bytes"))?;
+        SysRng.try_fill_bytes(&mut bytes).context("the system gave no random bytes")?;
         Ok(Self(format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))))
     }
 

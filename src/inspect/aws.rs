@@ -1,7 +1,7 @@
 //! What a request that is signed with a dummy AWS key asks to have signed.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName};
-use ring::digest::{SHA256, digest};
 
 use super::content::{Content, Unanswered};
 use crate::policy::{AwsSignature, Detail};

@@ -1,9 +1,9 @@
 //! Signed JSON Web Tokens (RFC 7519), and the public keys that verify them (RFC 7517).
-//!
-//! The crates for this each bring a second cryptography library, so this calls `ring`, which TLS uses too.
 
+use aws_lc_rs::signature::{
+    self, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm,
+};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm};
 use serde::Deserialize;
 use serde_json::Value;
 

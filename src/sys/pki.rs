@@ -6,6 +6,8 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, anyhow};
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -14,10 +16,12 @@ use super::files::WatchedFiles;
 pub(crate) const HTTP_1: &[u8] = b"http/1.1";
 pub(crate) const HTTP_2: &[u8] = b"h2";
 
+/// Offers the post-quantum key exchange first, and P-384, which is slow, last.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        let kx_groups = vec![X25519MLKEM768, X25519, SECP256R1, SECP384R1];
+        Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+    });
     Arc::clone(&PROVIDER)
 }
 

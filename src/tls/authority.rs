@@ -51,7 +51,7 @@ impl CertificateAuthority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         params.name_constraints =
             (!permitted.is_empty()).then(|| name_constraints(permitted)).transpose()?;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Ok([params.self_signed(&key)?.pem(), key.serialize_pem()])
     }
 

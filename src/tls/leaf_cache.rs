@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
-use rcgen::KeyPair;
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::ServerConfig;
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
@@ -131,7 +131,8 @@ fn reload_if_changed(
 
 impl LeafSigner {
     fn new(authority: CertificateAuthority) -> anyhow::Result<Self> {
-        let pair = KeyPair::generate()?;
+        // This key signs in every handshake, and P-384, the default, takes several times as long.
+        let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let der = rustls::pki_types::PrivatePkcs8KeyDer::from(pair.serialize_der());
         let key = provider().key_provider.load_private_key(der.into())?;
         Ok(Self { authority, key: (pair, key), leaves: Default::default() })

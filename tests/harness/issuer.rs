@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 
 use super::*;
 
@@ -32,7 +32,7 @@ impl SigningKey {
     pub fn new(id: &'static str) -> Self {
         let (algorithm, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
         let key = EcdsaKeyPair::generate_pkcs8(algorithm, &random).unwrap();
-        Self(id, EcdsaKeyPair::from_pkcs8(algorithm, key.as_ref(), &random).unwrap())
+        Self(id, EcdsaKeyPair::from_pkcs8(algorithm, key.as_ref()).unwrap())
     }
 
     pub fn public(&self) -> Value {

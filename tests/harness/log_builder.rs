@@ -101,6 +101,7 @@ pub fn append_chained_record(file: &std::path::Path, changes: Value) {
     let mut body = merged(record, changes).to_string();
     body.pop();
     let hashed = format!("{}{body}", last["hash"].as_str().unwrap());
-    let hash = const_hex::encode(ring::digest::digest(&ring::digest::SHA256, hashed.as_bytes()));
+    let hash =
+        const_hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, hashed.as_bytes()));
     std::fs::write(file, format!("{text}{body},\"hash\":\"{hash}\"}}\n")).unwrap();
 }

@@ -16,9 +16,8 @@ use rustls::{
 
 use super::RawConn;
 
-#[allow(deprecated, reason = "it is the provider that the proxy uses")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 /// Returns a ClientHello for `name`. If `name` is an IP address, the message has no SNI.

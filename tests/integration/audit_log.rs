@@ -12,8 +12,10 @@ fn verify_chain(dir: &TestDir, instance: &Value) -> u64 {
         if record["instance"] == *instance {
             count += 1;
             let hashed = previous + line.rsplit_once(",\"hash\"").unwrap().0;
-            previous =
-                const_hex::encode(ring::digest::digest(&ring::digest::SHA256, hashed.as_bytes()));
+            previous = const_hex::encode(aws_lc_rs::digest::digest(
+                &aws_lc_rs::digest::SHA256,
+                hashed.as_bytes(),
+            ));
             assert_has(&record, json!({ "v": 1, "seq": count, "hash": previous }));
         }
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 
 use crate::harness::*;
 
@@ -220,7 +220,7 @@ fn a_checkpoint_is_signed_as_the_manual_says_by_a_private_key() {
     let signed = lines[1].split_once(",\"signature\"").unwrap().0;
     let message = format!("egret-checkpoint-v1\n{}{signed}", field(lines[0], "hash"));
     let key = const_hex::decode(dir.read(".egret/audit.pub").trim()).unwrap();
-    ring::signature::UnparsedPublicKey::new(&ring::signature::ED25519, key)
+    aws_lc_rs::signature::UnparsedPublicKey::new(&aws_lc_rs::signature::ED25519, key)
         .verify(message.as_bytes(), &const_hex::decode(field(lines[1], "signature")).unwrap())
         .unwrap();
     assert_eq!(

@@ -73,7 +73,7 @@ fn a_new_token_works_at_once_and_is_stored_only_as_a_hash() {
 
 #[test]
 fn credentials_come_from_a_variable_a_file_or_a_digest() {
-    let digest = const_hex::encode(ring::digest::digest(&ring::digest::SHA256, b"third"));
+    let digest = const_hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, b"third"));
     let credentials = json!([{ "env": "A_SECRET" }, { "file": "secret" }, { "sha256": digest }]);
     let origin = Origin::new();
     let dir = TestDir::new(merged(

@@ -61,8 +61,11 @@ fn a_token_cannot_choose_its_own_algorithm_or_key() {
     let (proxy, claims) = (issuer.proxy(json!({})), issuer.claims(json!({})));
     let forger = SigningKey::new("one");
     let symmetric = unsigned(&json!({ "alg": "HS256", "kid": "one" }), &claims);
-    let secret = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, key.public().to_string().as_bytes());
-    let tag = base64_url(ring::hmac::sign(&secret, symmetric.as_bytes()));
+    let secret = aws_lc_rs::hmac::Key::new(
+        aws_lc_rs::hmac::HMAC_SHA256,
+        key.public().to_string().as_bytes(),
+    );
+    let tag = base64_url(aws_lc_rs::hmac::sign(&secret, symmetric.as_bytes()));
     for token in [
         Token::of(&format!("{}.", unsigned(&json!({ "alg": "none" }), &claims))),
         Token::of(&format!("{symmetric}.{tag}")),

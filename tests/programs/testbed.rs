@@ -100,7 +100,7 @@ impl Testbed {
     /// Returns a command line for headless Chromium that disables background networking and trusts
     /// the test origin.
     pub fn chromium(&self) -> String {
-        let key = ring::digest::digest(&ring::digest::SHA256, &self.identity.public_key);
+        let key = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &self.identity.public_key);
         format!(
             "chromium --headless --disable-gpu --no-first-run --disable-background-networking \
              --disable-component-update --ignore-certificate-errors-spki-list={}",

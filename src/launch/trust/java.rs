@@ -1,7 +1,7 @@
 //! Writes a trust store in Java's JKS format. Java reads JKS without a password, unlike PKCS #12.
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use bytes::BufMut;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::pki_types::CertificateDer;
 
 const MAGIC: u32 = 0xFEED_FEED;

@@ -3,7 +3,7 @@
 //! The format is SQLite, with a row for each PKCS #11 object and a column for each attribute. NSS
 //! adds any missing columns itself.
 
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rusqlite::{Connection, MAIN_DB, params_from_iter};
 use rustls::pki_types::CertificateDer;
 

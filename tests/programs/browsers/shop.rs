@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::digest::{SHA256, digest};
 
 use crate::harness::site::Site;
 use crate::harness::*;
