@@ -12,10 +12,10 @@ use crate::audit::read::LogSource;
 use crate::audit::review::{RunSummary, changed_files_line};
 use crate::control::Operator;
 use crate::launch::STOP_GRACE;
-use crate::store::{Label, RunRecord, RunState, Store};
+use crate::store::{Label, RunRecord, RunState};
 use crate::sys::text::notice;
 
-const RECENT: usize = 20;
+const LISTED_RUNS: u32 = 20;
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Subcommand)]
@@ -49,14 +49,11 @@ impl Command {
         let operator = context.operator_with_fallback()?.0;
         match self {
             Self::List { all, agent, label } => {
-                let runs = operator.read(Store::runs)?.into_iter();
-                let runs = runs.filter(|run| {
+                let is_wanted = |run: &RunRecord| {
                     (agent.is_empty() || agent.contains(&run.agent)) && run.labels.matches(&label)
-                });
-                let runs = runs.enumerate().filter(|(index, run)| {
-                    all || *index < RECENT || run.state == RunState::Running
-                });
-                list(context, &runs.map(|(_, run)| run).collect::<Vec<_>>())
+                };
+                let count = if all { u32::MAX } else { LISTED_RUNS };
+                list(context, &operator.read(|store| store.latest_runs(count, is_wanted))?)
             }
             Self::Show { id } => show(context, &operator, &operator.run(&id)?),
             Self::Stop { id } => stop(context, &operator, &id),

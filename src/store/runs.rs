@@ -125,19 +125,28 @@ impl Store {
         Ok(self.row(sql, &[&digest], |_| Ok(()))?.is_some())
     }
 
-    /// Every launch that is remembered, newest first.
-    pub(crate) fn runs(&self) -> anyhow::Result<Vec<RunRecord>> {
-        self.select_runs("ORDER BY started DESC", &[])
-    }
-
-    /// The launches that have not ended and the latest `count` others, newest first.
-    pub(crate) fn recent_runs(&self, count: u32) -> anyhow::Result<Vec<RunRecord>> {
-        let clause =
+    /// Of the wanted launches, the latest `count` and any older ones that are running, newest first.
+    pub(crate) fn latest_runs(
+        &self,
+        count: u32,
+        is_wanted: impl Fn(&RunRecord) -> bool,
+    ) -> anyhow::Result<Vec<RunRecord>> {
+        const CLAUSE: &str =
             "WHERE ended IS NULL OR id IN (SELECT id FROM runs ORDER BY started DESC LIMIT ?1)
-                      ORDER BY started DESC";
-        let runs = (0..).zip(self.select_runs(clause, &[&count])?);
-        let runs = runs.filter(|(index, run)| *index < count || run.state == RunState::Running);
-        Ok(runs.map(|(_, run)| run).collect())
+             ORDER BY started DESC";
+        // The table may be large, so older launches are read only while too few have been found.
+        let mut limit = count;
+        let runs = loop {
+            let runs = self.select_runs(CLAUSE, &[&limit])?;
+            let found = runs.iter().take(limit as usize).filter(|run| is_wanted(run)).count();
+            if found >= count as usize || runs.len() < limit as usize {
+                break runs;
+            }
+            limit = limit.saturating_mul(20);
+        };
+        let wanted = (0..).zip(runs.into_iter().filter(is_wanted));
+        let listed = wanted.filter(|(index, run)| *index < count || run.state == RunState::Running);
+        Ok(listed.map(|(_, run)| run).collect())
     }
 
     pub(crate) fn run(&self, id: &str) -> anyhow::Result<Option<RunRecord>> {
@@ -175,4 +184,34 @@ fn read(row: &Row, alive: &[String]) -> anyhow::Result<RunRecord> {
         stopped_by,
         changed_files: row.json("changed_files")?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::store::{Location, Replica, Store};
+
+    #[test]
+    fn the_latest_wanted_runs_are_listed_with_those_that_are_running() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let store = Store::open(&Location::File(folder.path().join("store.db"))).unwrap();
+        store.heartbeat(&Replica { instance: "alive".into(), ..Replica::default() }).unwrap();
+        // Agent `a` has the five oldest launches. The first is running, and the second is silent.
+        for number in 0..100_i64 {
+            let agent = if number < 5 { "a" } else { "b" };
+            let instance = if number == 0 { "alive" } else { "gone" };
+            let ended = Some(number).filter(|number| *number > 1);
+            let sql = "INSERT INTO runs (id, digest, agent, labels, launched_by, host, instance, workdir, started, ended)
+                       VALUES (?1, ?1, ?2, '{}', '', '', ?3, '/', ?4, ?5)";
+            store.execute(sql, &[&number.to_string(), &agent, &instance, &number, &ended]).unwrap();
+        }
+        let ids = |count, agents: &str| {
+            let runs = store.latest_runs(count, |run| agents.contains(&run.agent)).unwrap();
+            Vec::from_iter(runs.into_iter().map(|run| run.id)).join(" ")
+        };
+        assert_eq!(ids(2, "a b"), "99 98 0");
+        assert_eq!(ids(2, "b"), "99 98");
+        assert_eq!(ids(2, "a"), "4 3 0");
+        assert_eq!(ids(u32::MAX, "a"), "4 3 2 1 0");
+        assert_eq!(ids(2, "c"), "");
+    }
 }

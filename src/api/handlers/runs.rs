@@ -9,12 +9,9 @@ use crate::api::error::{ApiError, ApiResult};
 use crate::api::state::Call;
 use crate::audit::read::Partial;
 use crate::audit::review::{RunSummary, changed_files_line};
-use crate::store::{RunRecord, RunState};
+use crate::store::RunRecord;
 
-const LISTED_RUNS: usize = 100;
-
-/// The ended launches of a key's agents are first looked for among this many of all agents.
-const SEARCHED_RUNS: u32 = 2000;
+const LISTED_RUNS: u32 = 100;
 
 #[derive(Serialize, ToSchema)]
 pub(in crate::api) struct RunList {
@@ -38,15 +35,9 @@ pub(in crate::api) async fn list_runs(
     Extension(call): Extension<Call>,
 ) -> ApiResult<Json<RunList>> {
     call.answer(|call| {
-        let mut all = call.api.read_store(|store| store.recent_runs(SEARCHED_RUNS))?;
-        let found = all.iter().filter(|run| call.sees(&run.agent)).count();
-        if found < LISTED_RUNS && all.len() >= SEARCHED_RUNS as usize {
-            all = call.api.read_store(|store| store.runs())?;
-        }
-        let visible = all.into_iter().filter(|run| call.sees(&run.agent)).enumerate();
-        let listed =
-            visible.filter(|(number, run)| *number < LISTED_RUNS || run.state == RunState::Running);
-        Ok(RunList { runs: listed.map(|(_, run)| run).collect() })
+        let is_visible = |run: &RunRecord| call.sees(&run.agent);
+        let runs = call.api.read_store(|store| store.latest_runs(LISTED_RUNS, is_visible))?;
+        Ok(RunList { runs })
     })
     .await
 }
