@@ -78,13 +78,10 @@ impl Authorizer {
         }
     }
 
-    /// The caller that `header` identifies. Nothing is recorded.
-    pub(crate) async fn find_caller(
-        &self,
-        peer: &Peer,
-        header: Option<&HeaderValue>,
-    ) -> Option<Arc<Caller>> {
-        authenticate(&self.control, &self.issuer_keys, peer, header).await.ok()?.caller.ok()
+    /// Whether `header` identifies a caller. Nothing is recorded.
+    pub(crate) async fn accepts_login(&self, peer: &Peer, header: Option<&HeaderValue>) -> bool {
+        let found = authenticate(&self.control, &self.issuer_keys, peer, header).await;
+        found.is_ok_and(|found| found.caller.is_ok())
     }
 
     /// Finds the caller of a handshake that asks for no target. Only a refusal is recorded.
@@ -440,7 +437,10 @@ impl<'a> AuthzContext<'a> {
 
     async fn refuse(&self, refusal: &Refusal) -> Box<ErrorResponse> {
         let policy = self.policy();
-        self.authorizer.recorder.refuse(&self.record_context(&policy), refusal).await
+        let mut response =
+            self.authorizer.recorder.refuse(&self.record_context(&policy), refusal).await;
+        response.caller = self.caller.clone();
+        response
     }
 
     fn record_context<'b>(&'b self, policy: &'b Policy) -> DecisionContext<'b> {

@@ -44,7 +44,7 @@ impl Handshake<'_> {
             self.step = Step::Login;
             self.login = self.read(|parser| parser.login()).await?;
             // This is the only step at which a client can be told that its password is wrong.
-            if authorizer.find_caller(peer, self.login.as_ref()).await.is_none() {
+            if !authorizer.accepts_login(peer, self.login.as_ref()).await {
                 return Err(Detail::SocksLoginRejected);
             }
             self.write(LOGIN_ACCEPTED).await?;

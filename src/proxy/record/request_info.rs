@@ -85,6 +85,7 @@ impl RequestInfo {
                 .map(|path| truncate_str(path.as_str(), MAX_PATH).into()),
             format: self.error_format,
             is_head_only: self.method == Some(Method::HEAD),
+            caller: None,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The response that tells a client why it got nothing from the origin.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -16,6 +17,7 @@ use super::request_line::RequestLine;
 use super::service::{RefusalText, ServiceBody};
 use super::socks;
 use crate::audit::ExchangeId;
+use crate::identity::Caller;
 use crate::policy::{DenyReason, Detail, Host, Target};
 use crate::protocol::socks::Step;
 
@@ -55,6 +57,8 @@ pub(crate) struct ErrorResponse {
     pub format: ErrorFormat,
     /// The request was a HEAD, so the response gives the body's length but omits the body.
     pub is_head_only: bool,
+    /// Whose request the authorizer refused, if it was authenticated.
+    pub caller: Option<Arc<Caller>>,
 }
 
 #[skip_serializing_none]

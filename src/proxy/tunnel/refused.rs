@@ -39,10 +39,7 @@ impl BlockPage {
         refusal: &ErrorResponse,
     ) -> Option<Self> {
         let target = refusal.target.clone().filter(|_| refusal.explanation.has_block_page)?;
-        let caller = handler
-            .authorizer
-            .find_caller(&downstream.connection.peer, authorization.as_ref())
-            .await?;
+        let caller = refusal.caller.clone()?;
         let admission = handler.authorizer.admit_refused_tunnel(&caller, downstream)?;
         let mut tls = ServerConfig::clone(
             &*leaf_cache.server_config(target.host(), &caller.agent).await.ok()?,
