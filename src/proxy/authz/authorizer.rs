@@ -3,8 +3,6 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
-
 use super::approval::await_approval;
 use super::authenticate::authenticate;
 use super::inspect::PendingRequest;
@@ -13,7 +11,7 @@ use super::linked;
 use super::node_lookup::{self, Original};
 use super::request::{Credentials, ProxyRequest};
 use super::secrets::{SecretObligations, select_secrets};
-use crate::audit::{Outcome, Via};
+use crate::audit::Outcome;
 use crate::config::Policy;
 use crate::control::ControlPlane;
 use crate::identity::{Caller, Peer, Snapshot};
@@ -77,74 +75,18 @@ impl Authorizer {
             Err(refusal) => Err(context.refuse(&refusal).await),
         }
     }
-
-    /// Whether `header` identifies a caller. Nothing is recorded.
-    pub(crate) async fn accepts_login(&self, peer: &Peer, header: Option<&HeaderValue>) -> bool {
-        let found = authenticate(&self.control, &self.issuer_keys, peer, header).await;
-        found.is_ok_and(|found| found.caller.is_ok())
-    }
-
-    /// Finds the caller of a handshake that asks for no target. Only a refusal is recorded.
-    pub(crate) async fn authenticate_connection(
-        &self,
-        downstream: &Downstream,
-        header: HeaderValue,
-    ) -> Result<Arc<Caller>, Box<ErrorResponse>> {
-        let mut context = AuthzContext::new(self, downstream, RequestInfo::new(Via::Http));
-        let caller = context.authenticate(&Credentials::Header(Some(header))).await;
-        context.is_decided = true;
-        match caller {
-            Ok(caller) => Ok(caller),
-            Err(refusal) => Err(context.refuse(&refusal).await),
-        }
-    }
-
-    /// Refuses and records a request whose head could not be read. `tunnel` carried the request.
-    pub(crate) async fn refuse_unparsed(
-        &self,
-        downstream: &Downstream,
-        tunnel: Option<&Exchange>,
-        refusal: &Refusal,
-    ) -> Box<ErrorResponse> {
-        self.unparsed(downstream, tunnel).refuse(refusal).await
-    }
-
-    /// Records a request whose head could not be read, and whose client is sent no response.
-    pub(crate) fn record_unparsed(
-        &self,
-        downstream: &Downstream,
-        tunnel: Option<&Exchange>,
-        refusal: &Refusal,
-    ) {
-        let context = self.unparsed(downstream, tunnel);
-        self.recorder.queue_refusal(&context.record_context(&context.policy()), refusal);
-    }
-
-    fn unparsed<'a>(
-        &'a self,
-        downstream: &'a Downstream,
-        tunnel: Option<&Exchange>,
-    ) -> AuthzContext<'a> {
-        let info = tunnel.map_or_else(|| RequestInfo::new(Via::Http), Exchange::inner_request);
-        let mut context = AuthzContext::new(self, downstream, info);
-        context.is_decided = true;
-        // On an agent's own port, the caller is known even without a request.
-        let by_listener = || self.control.snapshot().authenticate(context.peer(), None).ok();
-        context.caller = tunnel.map(Exchange::caller).or_else(by_listener);
-        context
-    }
 }
 
 /// One request on its way to a decision, with what has been learned of it so far.
-struct AuthzContext<'a> {
+pub(super) struct AuthzContext<'a> {
     authorizer: &'a Authorizer,
     downstream: &'a Downstream,
     request: RequestInfo,
-    caller: Option<Arc<Caller>>,
+    pub caller: Option<Arc<Caller>>,
     /// The id of a presented token that was revoked or has expired.
     invalid_token: Option<String>,
     addresses: Addresses,
-    is_decided: bool,
+    pub is_decided: bool,
 }
 
 /// A decision to allow, which is not recorded yet.
@@ -161,7 +103,11 @@ struct UnrecordedAllow {
 }
 
 impl<'a> AuthzContext<'a> {
-    fn new(authorizer: &'a Authorizer, downstream: &'a Downstream, request: RequestInfo) -> Self {
+    pub(super) fn new(
+        authorizer: &'a Authorizer,
+        downstream: &'a Downstream,
+        request: RequestInfo,
+    ) -> Self {
         let (caller, invalid_token, addresses) = Default::default();
         Self {
             authorizer,
@@ -323,7 +269,10 @@ impl<'a> AuthzContext<'a> {
         Ok(inspected)
     }
 
-    async fn authenticate(&mut self, credentials: &Credentials) -> Result<Arc<Caller>, Refusal> {
+    pub(super) async fn authenticate(
+        &mut self,
+        credentials: &Credentials,
+    ) -> Result<Arc<Caller>, Refusal> {
         let control = &self.authorizer.control;
         if control.liveness.is_failing() {
             return Err(DenyReason::EnforcementUnavailable.into());
@@ -435,7 +384,7 @@ impl<'a> AuthzContext<'a> {
         Ok(Authorized { exchange, destination, secrets, service, assets })
     }
 
-    async fn refuse(&self, refusal: &Refusal) -> Box<ErrorResponse> {
+    pub(super) async fn refuse(&self, refusal: &Refusal) -> Box<ErrorResponse> {
         let policy = self.policy();
         let mut response =
             self.authorizer.recorder.refuse(&self.record_context(&policy), refusal).await;
@@ -443,7 +392,7 @@ impl<'a> AuthzContext<'a> {
         response
     }
 
-    fn record_context<'b>(&'b self, policy: &'b Policy) -> DecisionContext<'b> {
+    pub(super) fn record_context<'b>(&'b self, policy: &'b Policy) -> DecisionContext<'b> {
         DecisionContext {
             connection: &self.downstream.connection,
             request: &self.request,
@@ -455,14 +404,14 @@ impl<'a> AuthzContext<'a> {
         }
     }
 
-    fn policy(&self) -> Arc<Policy> {
+    pub(super) fn policy(&self) -> Arc<Policy> {
         match &self.caller {
             Some(caller) => Arc::clone(&caller.policy),
             None => Arc::clone(&self.authorizer.control.snapshot().policy),
         }
     }
 
-    fn peer(&self) -> &'a Peer {
+    pub(super) fn peer(&self) -> &'a Peer {
         &self.downstream.connection.peer
     }
 }

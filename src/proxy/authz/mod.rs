@@ -4,6 +4,7 @@
 mod approval;
 mod authenticate;
 mod authorizer;
+mod handshake;
 mod held_body;
 mod identity_token;
 mod inspect;
@@ -13,6 +14,7 @@ pub(super) mod links;
 mod node_lookup;
 mod request;
 mod secrets;
+mod unparsed;
 
 pub(super) use authorizer::{Authorized, Authorizer};
 pub(crate) use inspect::PendingRequest;
