@@ -95,13 +95,7 @@ impl Check {
         let (method, body) = (self.method.as_ref().map(Method::as_str), body.transpose()?);
         let description = Description { url: text, method, body: body.as_deref() };
         let simulated = SimulatedRequest::new(description, rights, body_limit);
-        let authorize = |addresses| match &parsed {
-            Ok(target) => {
-                let protocol = simulated.implied_protocol(target);
-                rights.authorize(&Facts { addresses, protocol, ..simulated.facts(target) })
-            }
-            Err(error) => Err(rights.deny_malformed((*error).into())),
-        };
+        let authorize = |addresses| simulated.authorize(rights, parsed.as_ref(), addresses);
         let would_resolve = authorize(None).is_ok();
         let result = authorize(Some(addresses.unwrap_or_default()));
         let obligations = result.as_ref().ok().map(|allow| allow.obligations.clone());

@@ -11,7 +11,7 @@ use super::output::{self, joined};
 use crate::config::Policy;
 use crate::inspect::{Description, SimulatedRequest};
 use crate::launch::{Confinement, Environment, Plan};
-use crate::policy::{Facts, Rights, Target, Verdict};
+use crate::policy::{Rights, Target, Verdict};
 
 /// The verdict on a GET of each URL in `task`. As in `egret check`, no name is looked up.
 pub(super) fn check_urls(
@@ -23,15 +23,9 @@ pub(super) fn check_urls(
     let check = |url: &str| {
         let description = Description { url, ..Description::default() };
         let request = SimulatedRequest::new(description, rights, 0);
-        Verdict::from(match url.parse::<Target>() {
-            Ok(target) => {
-                let addresses =
-                    Some(policy.settings.fixed_addresses(target.host()).unwrap_or_default());
-                let protocol = request.implied_protocol(&target);
-                rights.authorize(&Facts { addresses, protocol, ..request.facts(&target) })
-            }
-            Err(error) => Err(rights.deny_malformed(error.into())),
-        })
+        let target = url.parse::<Target>();
+        let fixed = target.iter().find_map(|target| policy.settings.fixed_addresses(target.host()));
+        Verdict::from(request.authorize(rights, target.as_ref(), Some(fixed.unwrap_or_default())))
     };
     let urls = LinkFinder::new().kinds(&[LinkKind::Url]).links(&text);
     urls.map(|url| (url.as_str().to_owned(), check(url.as_str()))).collect()

@@ -1,13 +1,15 @@
 //! The request that a person means by a URL and an optional method, in `check` and policy tests.
 
+use std::net::IpAddr;
+
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::request::Parts;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::content::{Body, Request};
 use crate::policy::{
-    AwsSignature, Facts, Inspected, Inspection, Overrides, Placement, Protocol, RequestFacts,
-    RequestPath, Rights, Scheme, Target, TextGlob,
+    Allow, AwsSignature, Denial, Facts, Inspected, Inspection, Overrides, Placement, Protocol,
+    RequestFacts, RequestPath, Rights, Scheme, Target, TargetError, TextGlob,
 };
 
 /// A client escapes these, and all that is not ASCII, in the URL that a person gives it.
@@ -111,8 +113,20 @@ impl SimulatedRequest {
         (method != "CONNECT").then_some(RequestFacts { method, path, overrides, inspected })
     }
 
+    /// Decides on this request. `addresses` is `None` for the decision before the look-up.
+    pub(crate) fn authorize(
+        &self,
+        rights: &Rights,
+        target: Result<&Target, &TargetError>,
+        addresses: Option<&[IpAddr]>,
+    ) -> Result<Allow, Denial> {
+        let target = target.map_err(|error| rights.deny_malformed((*error).into()))?;
+        let protocol = self.implied_protocol(target);
+        rights.authorize(&Facts { addresses, protocol, ..self.facts(target) })
+    }
+
     /// The protocol that a bare `host:port` implies, if its port is well known.
-    pub(crate) fn implied_protocol(&self, target: &Target) -> Option<&'static Protocol> {
+    fn implied_protocol(&self, target: &Target) -> Option<&'static Protocol> {
         let is_tunnel = !self.is_url && self.request().is_none();
         (is_tunnel && OTHER_PROTOCOL_PORTS.contains(&target.port())).then_some(&Protocol::Other)
     }

@@ -45,15 +45,14 @@ fn run_one(test: Node<'_>, policy: &PolicyUnderTest<'_>) -> Option<()> {
     };
     let body_limit = policy.settings.proxy_limits.memory.inspected_body;
     let simulated = SimulatedRequest::new(description, &rights, body_limit);
-    let facts = Facts { addresses: Some(addresses), ..simulated.facts(&target) };
-    let protocol = simulated.implied_protocol(&target);
-    let verdict = Verdict::from(rights.authorize(&Facts { protocol, ..facts }));
+    let verdict = Verdict::from(simulated.authorize(&rights, Ok(&target), Some(addresses)));
     let is_expected =
         |verdict: &Verdict| [verdict.decision(), verdict.reason()].contains(&expected);
     if is_expected(&verdict) {
         return Some(());
     }
-    if !is_expected(&rights.authorize(&facts).into()) {
+    let without_protocol = Facts { addresses: Some(addresses), ..simulated.facts(&target) };
+    if !is_expected(&rights.authorize(&without_protocol).into()) {
         let detail = verdict.denial().and_then(|denial| denial.detail);
         let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
         test.error(format!(
