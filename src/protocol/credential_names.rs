@@ -2,6 +2,7 @@
 //!
 //! No standard lists them, so they are known by the last word of their names.
 
+use super::case_folding::alphanumeric;
 use crate::sys::text::has_word;
 
 /// A name that ends with one of these, whatever its case and punctuation, holds a credential.
@@ -20,7 +21,7 @@ const HARMLESS_HEADERS: &str = "secwebsocketkey xamzserversideencryptioncustomer
     xamzcopysourceserversideencryptioncustomerkey xgoogencryptionkey xmsencryptionkey";
 
 pub(crate) fn is_credential_header(name: &str) -> bool {
-    let name = fold(name);
+    let name = alphanumeric(name);
     let is_key = name.ends_with("key") && !is_harmless(&name) && !has_word(HARMLESS_HEADERS, &name);
     // S3 stores these with an object.
     !name.starts_with("xamzmeta") && (is_key || has_credential_ending(&name))
@@ -28,14 +29,14 @@ pub(crate) fn is_credential_header(name: &str) -> bool {
 
 pub(crate) fn is_credential_parameter(name: &str) -> bool {
     let stem = name.split(['[', '\0']).next().unwrap_or(name);
-    [fold(name), fold(stem)]
+    [alphanumeric(name), alphanumeric(stem)]
         .iter()
         .any(|name| has_credential_ending(name) || has_word(PARAMETERS, name))
 }
 
 /// A browser cannot set headers on a WebSocket, so APIs take a key as the name of a subprotocol.
 pub(crate) fn is_credential_subprotocol(name: &str) -> bool {
-    let name = fold(name);
+    let name = alphanumeric(name);
     ENDINGS.split_whitespace().any(|word| name.contains(word))
 }
 
@@ -48,14 +49,6 @@ fn is_harmless(name: &str) -> bool {
     (name.ends_with("token") || name.ends_with("key"))
         && !is_access
         && HARMLESS.split_whitespace().any(|word| name.contains(word))
-}
-
-fn fold(name: &str) -> String {
-    name.chars()
-        .flat_map(char::to_uppercase)
-        .filter(char::is_ascii_alphanumeric)
-        .map(|c| c.to_ascii_lowercase())
-        .collect()
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::Deserializer;
 
+use super::case_folding::fold_case;
 use crate::policy::{Detail, Scalar};
 use crate::steps;
 
@@ -175,13 +176,15 @@ impl<'a> Object<'a> {
 /// Go ignores case, under Unicode's rules. Protocol Buffers take `a_b` for `aB`, and PHP takes `a b`
 /// and `a.b` for `a_b`. Others end a key at a NUL, or nest what follows a dot or a bracket.
 pub(crate) fn may_be_read_as(key: &str, name: &str) -> bool {
-    fn fold(text: &str) -> impl Iterator<Item = char> {
+    fn significant(text: &str) -> impl Iterator<Item = char> {
         let letters = text.trim_start_matches(' ').char_indices().inspect(|_| steps::count(1));
         let letters = letters.filter(|&(at, c)| at == 0 || !matches!(c, '_' | '-' | ' ' | '.'));
-        letters.flat_map(|(_, c)| c.to_uppercase()).flat_map(char::to_lowercase)
+        letters.flat_map(|(_, c)| fold_case(c))
     }
     let stem = |ends: &[char]| key.split(ends).next().unwrap_or(key);
-    [key, stem(&['\0', '[']), stem(&['\0', '[', '.'])].iter().any(|key| fold(key).eq(fold(name)))
+    [key, stem(&['\0', '[']), stem(&['\0', '[', '.'])]
+        .iter()
+        .any(|key| significant(key).eq(significant(name)))
 }
 
 /// Visits every value of a document, and keeps only a hash of each key of the open objects.

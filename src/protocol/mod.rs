@@ -2,6 +2,7 @@
 //! fuzz target.
 
 pub(crate) mod assets;
+mod case_folding;
 pub(crate) mod coding;
 pub(crate) mod credential_names;
 pub(crate) mod git;

@@ -58,11 +58,11 @@ pub(crate) fn closest_match<'a>(
     input: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
-    let fold = |text: &str| text.replace(['_', '-', ' '], "").to_lowercase();
-    let input = fold(truncate_str(input, 100));
+    let normalize = |text: &str| text.replace(['_', '-', ' '], "").to_lowercase();
+    let input = normalize(truncate_str(input, 100));
     candidates
         .into_iter()
-        .map(|candidate| (strsim::osa_distance(&input, &fold(candidate)), candidate))
+        .map(|candidate| (strsim::osa_distance(&input, &normalize(candidate)), candidate))
         .filter(|&(distance, candidate)| distance <= if candidate.len() < 8 { 1 } else { 2 })
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, candidate)| candidate)

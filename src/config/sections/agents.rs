@@ -63,7 +63,7 @@ impl Layers {
             Self { definitions, agents, sessions, openclaw, global, folder: folder.to_owned() };
         for (name, node) in root.get("agents").into_iter().flat_map(Node::entries) {
             let layer = read_layer(node, &layers.definitions);
-            let effective = layers.fold(name, &[(Layer::Agent, &layer)]);
+            let effective = layers.with_layers(name, &[(Layer::Agent, &layer)]);
             check_entry(name, node, &effective);
             layers.check_case(name, node);
             let credentials = node.get("credentials").into_iter().flat_map(Node::items);
@@ -91,8 +91,8 @@ impl Layers {
             let layer = read_layer(node, &layers.definitions);
             let owner = node.get("agent").and_then(|agent| agent.parse(|name| layers.agent(name)));
             let Some((agent, owner)) = owner else { continue };
-            let effective =
-                layers.fold(agent, &[(Layer::Agent, &owner.layer), (Layer::Session, &layer)]);
+            let effective = layers
+                .with_layers(agent, &[(Layer::Agent, &owner.layer), (Layer::Session, &layer)]);
             check_entry(name, node, &effective);
             let session = Session { agent: Arc::clone(agent), effective, layer };
             layers.sessions.insert(name.into(), session);
@@ -119,7 +119,7 @@ impl Layers {
             if self.agents.contains_key(name.as_str()) {
                 continue;
             }
-            let effective = self.fold(name, &[]);
+            let effective = self.with_layers(name, &[]);
             if let Some((severity, message)) = check_effective_policy(&effective) {
                 node.report_key(severity, format!("agent {name:?}: {message}"));
             }
@@ -129,12 +129,12 @@ impl Layers {
         }
     }
 
-    fn fold(&self, agent: &str, upper: &[(Layer, &LayerConfig)]) -> Arc<EffectivePolicy> {
+    fn with_layers(&self, agent: &str, upper: &[(Layer, &LayerConfig)]) -> Arc<EffectivePolicy> {
         let allowed = self.openclaw.agents.get(agent).cloned().map(ListEdit::Replace);
         let openclaw = LayerConfig { allowed, ..LayerConfig::default() };
         let lower = [(Layer::Global, &self.global), (Layer::OpenClaw, &openclaw)];
         let layers = [&lower, upper].concat();
-        Arc::new(EffectivePolicy::fold(&layers, &self.definitions.floor))
+        Arc::new(EffectivePolicy::from_layers(&layers, &self.definitions.floor))
     }
 
     pub(crate) fn agent(&self, name: &str) -> Result<(&Arc<str>, &Agent), LookupError> {
@@ -222,7 +222,7 @@ impl Layers {
         let mut upper = vec![(Layer::Agent, &owner.layer)];
         upper.extend(session.map(|session| (Layer::Session, &session.layer)));
         upper.push((Layer::Session, &layer));
-        let mut effective = self.fold(agent, &upper);
+        let mut effective = self.with_layers(agent, &upper);
         Arc::make_mut(&mut effective).token_tools = Some(Arc::new(layer));
         report_effective_policy(document.root(), &effective);
         LoadError::check(document.diagnostics().into_iter().map(renamed).collect())?;

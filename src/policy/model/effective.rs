@@ -62,7 +62,7 @@ pub(crate) struct EffectivePolicy {
 
 impl EffectivePolicy {
     /// Applies `layers` to the defaults, lowest first.
-    pub(crate) fn fold(layers: &[(Layer, &LayerConfig)], floor: &Floor) -> Self {
+    pub(crate) fn from_layers(layers: &[(Layer, &LayerConfig)], floor: &Floor) -> Self {
         let mut effective = Self::defaults();
         for &(layer, block) in layers {
             effective.apply(layer, block, floor);

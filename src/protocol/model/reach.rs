@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::policy::{Detail, Vendor, provider_tool_kind};
+use crate::protocol::case_folding::alphanumeric;
 use crate::protocol::credential_names::is_credential_parameter;
 use crate::protocol::json::{Json, Object};
 use crate::sys::text::has_word;
@@ -118,7 +119,7 @@ impl Finder {
         data_field: Option<&str>,
     ) -> Result<(), Detail> {
         for (key, value) in object.members().filter(|(_, value)| !value.is_unset()) {
-            let key = fold(key);
+            let key = normalize_key(key);
             match &*key {
                 key if has_word(DATA_FIELDS, key) || data_field == Some(key) => {}
                 "content" if self.vendor == Vendor::Anthropic => {
@@ -166,8 +167,9 @@ impl Finder {
             "tool_search" if tool.text("execution")?.as_deref() == Some("client") => {}
             _ => self.add_unless_client(&kind)?,
         }
-        let mut nested =
-            tool.members().filter(|(key, _)| matches!(&*fold(key), "tools" | "definition"));
+        let mut nested = tool
+            .members()
+            .filter(|(key, _)| matches!(&*normalize_key(key), "tools" | "definition"));
         nested.try_for_each(|(_, tools)| self.visit_tools(tools, depth))
     }
 
@@ -203,19 +205,14 @@ fn begins_with_url(text: &str) -> bool {
 
 /// Whether a field at the root gives a gateway another host or account, for the request or its log.
 fn redirects_gateway(key: &str) -> bool {
-    let folded = fold(key);
-    ["endpoint", "host", "userconfig"].iter().any(|ending| folded.ends_with(ending))
+    let normalized = normalize_key(key);
+    ["endpoint", "host", "userconfig"].iter().any(|ending| normalized.ends_with(ending))
         || is_credential_parameter(key)
 }
 
 /// The name without case or punctuation, and without what follows a NUL.
-fn fold(key: &str) -> String {
-    let letters = key
-        .chars()
-        .take_while(|&c| c != '\0')
-        .flat_map(char::to_uppercase)
-        .flat_map(char::to_lowercase);
-    letters.filter(char::is_ascii_alphanumeric).collect()
+fn normalize_key(key: &str) -> String {
+    alphanumeric(key.split('\0').next().unwrap_or(key))
 }
 
 #[cfg(test)]
