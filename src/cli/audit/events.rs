@@ -137,7 +137,8 @@ fn describe(event: &Record) -> String {
     format_row([&time, event.event(), action, by, agent, &details])
 }
 
+/// Rows are printed as they are read, so the widths are fixed. `BY` fits an API key's name and id.
 fn format_row(cells: [&str; 6]) -> String {
     let [time, event, action, by, agent, details] = cells.map(printable);
-    format!("{time:24}  {event:8}  {action:8}  {by:20}  {agent:14}  {details}").trim_end().into()
+    format!("{time:24}  {event:8}  {action:8}  {by:36}  {agent:14}  {details}").trim_end().into()
 }
