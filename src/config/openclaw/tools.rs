@@ -3,12 +3,10 @@
 
 use std::sync::Arc;
 
-use wildmatch::WildMatchPattern;
-
 use super::plugins::{EGRET_PLUGIN, Plugins};
 use super::tree::{Item, Variables};
 use crate::config::syntax::diagnostic::Diagnostic;
-use crate::policy::Tool;
+use crate::policy::{TextGlob, Tool};
 
 /// An OpenClaw tool, and the Egret tool that it enables.
 #[derive(Clone, Copy)]
@@ -208,9 +206,7 @@ impl OpenClawTool {
     }
 
     fn matches_any(&self, names: &[String]) -> bool {
-        // OpenClaw has no single-character wildcard. NUL disables that wildcard here, because no
-        // name contains a NUL.
-        let matches = |name: &str| WildMatchPattern::<'*', '\0'>::new(name).matches(self.name);
+        let matches = |name: &str| TextGlob::new(name).matches(self.name);
         let is_of_plugin =
             |name| self.plugin.is_some_and(|id| [id, "group:plugins"].contains(&name));
         names.iter().any(|name| {
