@@ -41,13 +41,13 @@ use crate::proxy::{Server, ServerOptions, runtime};
 /// ```
 #[derive(Debug)]
 pub struct Proxy {
-    addresses: Addresses,
+    addresses: ListenAddresses,
     /// Dropping the sender begins the drain.
     running: Option<(oneshot::Sender<()>, JoinHandle<anyhow::Result<()>>)>,
 }
 
 #[derive(Debug)]
-struct Addresses {
+struct ListenAddresses {
     shared: Vec<SocketAddr>,
     own: Vec<(String, SocketAddr)>,
 }
@@ -68,7 +68,7 @@ impl Proxy {
             let own =
                 setup.listeners.own_ports().map(|(agent, address)| (agent.to_owned(), address));
             let addresses =
-                Addresses { shared: setup.listeners.shared().collect(), own: own.collect() };
+                ListenAddresses { shared: setup.listeners.shared().collect(), own: own.collect() };
             let api = ApiServer::prepare(&setup)?;
             let mut server = Server::start(setup)?;
             let api = api.and_then(|api| api.start(&mut server));

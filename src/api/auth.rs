@@ -71,7 +71,7 @@ fn presented_key(headers: &HeaderMap) -> ApiResult<Digest> {
 async fn look_up(api: &Arc<Api>, digest: Digest, client: IpAddr) -> ApiResult<Principal> {
     let shared = Arc::clone(api);
     let read = move || Ok(shared.read_store(|store| store.live_api_key(digest))?);
-    // The client is still a stranger, so it is not told the cause.
+    // The client is not authenticated yet, so it is not told the cause.
     let found = api.lookups.run(read).await.map_err(|error| {
         tracing::debug!("cannot look up an API key: {error:?}");
         ApiError::unavailable("the store is unavailable")

@@ -97,8 +97,8 @@ pub(super) async fn serve(
         while tasks.try_join_next().is_some() {}
         open.retain(|(task, _)| !task.is_finished());
         if open.len() >= MAX_CONNECTIONS {
-            let stranger = open.iter().position(|(_, client)| !client.is_known.load(Relaxed));
-            open.remove(stranger.unwrap_or(0)).0.abort();
+            let unknown = open.iter().position(|(_, client)| !client.is_known.load(Relaxed));
+            open.remove(unknown.unwrap_or(0)).0.abort();
         }
         let client = Arc::new(Client { address: peer.ip(), is_known: false.into() });
         let connection =

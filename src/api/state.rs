@@ -15,7 +15,7 @@ use super::error::{ApiError, ApiResult};
 use super::guard::Reach;
 use super::log::{FeedCache, OpenTunnels};
 use super::policy_source::PolicySource;
-use super::throttle::Throttle;
+use super::throttle::LoginThrottle;
 use crate::audit::read::{AgentScope, LogSource};
 use crate::config::Policy;
 use crate::control::Operator;
@@ -32,7 +32,7 @@ pub(super) struct Api {
     pub reach: Reach,
     /// The secret of `egret console`'s login link.
     pub login: Option<Digest>,
-    pub throttle: Mutex<Throttle>,
+    pub throttle: Mutex<LoginThrottle>,
     pub log: LogSource,
     pub feeds: FeedCache,
     pub tunnels: Mutex<OpenTunnels>,

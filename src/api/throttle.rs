@@ -14,7 +14,7 @@ const FAILURES_PER_WINDOW: u32 = 20;
 const MAX_ADDRESSES: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Throttle {
+pub(super) struct LoginThrottle {
     /// When each address's window ends, and its failures in that window.
     failures: HashMap<Option<IpAddr>, (Instant, u32)>,
     /// The keys that were valid when last used. They are not held back, so that a client behind the
@@ -22,7 +22,7 @@ pub(super) struct Throttle {
     proven: HashSet<Digest>,
 }
 
-impl Throttle {
+impl LoginThrottle {
     /// The error is the time until `client` may try again.
     pub(super) fn check(
         &mut self,
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn an_address_waits_out_its_window_and_a_proven_key_does_not() {
-        let (mut throttle, start) = (Throttle::default(), Instant::now());
+        let (mut throttle, start) = (LoginThrottle::default(), Instant::now());
         let [guess, proven] = [b"a", b"b"].map(|key| Digest::of(&[key]));
         let [client, neighbour, stranger] =
             ["2001:db8::1", "2001:db8::2", "2001:db8:1::1"].map(|text| text.parse().unwrap());
@@ -86,7 +86,8 @@ mod tests {
 
     #[test]
     fn the_number_of_addresses_is_bounded() {
-        let (mut throttle, now, guess) = (Throttle::default(), Instant::now(), Digest::of(&[]));
+        let (mut throttle, now, guess) =
+            (LoginThrottle::default(), Instant::now(), Digest::of(&[]));
         for number in 0..2 * MAX_ADDRESSES as u32 {
             throttle.note_failure(number.to_be_bytes().into(), guess, now);
         }

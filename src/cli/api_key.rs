@@ -4,7 +4,7 @@ use clap::Subcommand;
 use serde::Serialize;
 
 use super::output::{self, or_dash, time};
-use super::{Context, Outcome, SUCCESS};
+use super::{CommandResult, Context, SUCCESS};
 use crate::audit::read::AgentScope;
 use crate::config::check_label;
 use crate::identity::TokenSecret;
@@ -52,7 +52,7 @@ struct Created<'a> {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::Create { name, role, agents } => {
                 let (id, created) = (new_id("key"), clock::now());
@@ -100,7 +100,7 @@ impl Command {
     }
 }
 
-fn create(context: &Context, key: &ApiKey) -> Outcome {
+fn create(context: &Context, key: &ApiKey) -> CommandResult {
     let (policy, secret) = (context.policy()?, TokenSecret::generate()?);
     context.state(&policy).add_api_key(key, secret.digest())?;
     for glob in &key.agents {

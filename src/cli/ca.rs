@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::output::{self, joined, time};
-use super::{Context, Outcome, SUCCESS};
+use super::{CommandResult, Context, SUCCESS};
 use crate::audit::{CaChange, Event};
 use crate::config::parse_duration;
 use crate::control::Operator;
@@ -55,7 +55,7 @@ pub(super) struct Constraints {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let policy = context.policy()?;
         let paths = context.paths(Some(&policy));
         let ca_files = CaFiles::new(&policy.settings.tls, &paths);
@@ -137,7 +137,7 @@ fn record(
     operator.record(&operator.store()?, &format!("ca {action}"), [Event::Ca(change)])
 }
 
-fn show(context: &Context, ca_files: &CaFiles, authority: &CertificateAuthority) -> Outcome {
+fn show(context: &Context, ca_files: &CaFiles, authority: &CertificateAuthority) -> CommandResult {
     let (mut json, mut table) = (fields(authority, None), rows(authority, None));
     if let Some(next) = &authority.successor {
         json["next"] = fields(&next.authority, Some(next.from));
@@ -152,7 +152,7 @@ fn print(
     ca_files: &CaFiles,
     mut json: Value,
     rows: Vec<[String; 2]>,
-) -> Outcome {
+) -> CommandResult {
     let file = ca_files.certificate.display().to_string();
     if context.json {
         json["file"] = file.into();

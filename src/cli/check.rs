@@ -13,7 +13,7 @@ use http::Method;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Context, DENIED, Outcome, output};
+use super::{CommandResult, Context, DENIED, output};
 use crate::audit::{Decision, ServiceFields};
 use crate::config::{Policy, parse_tool};
 use crate::identity::RightsBuilder;
@@ -24,7 +24,7 @@ use crate::sys::interfaces::local_addresses;
 use crate::sys::program::is_same_program;
 
 #[derive(Args)]
-pub(super) struct Check {
+pub(super) struct CheckArgs {
     /// The agent that makes the request
     #[arg(long)]
     agent: String,
@@ -59,8 +59,8 @@ struct Explained<'a> {
     remedy: Option<String>,
 }
 
-impl Check {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+impl CheckArgs {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let policy = context.policy()?;
         let effective = Arc::clone(policy.layers.effective(&self.agent, self.session.as_deref())?);
         let stored = context.state(&policy).read(|store| store.read_agent(&self.agent))?;

@@ -8,7 +8,7 @@ use anyhow::Context as _;
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Context, ERROR, Outcome, SUCCESS, output};
+use super::{CommandResult, Context, ERROR, SUCCESS, output};
 use crate::config::{json_schema, migrate_v1};
 use crate::identity::{MissingFile, read_credentials};
 use crate::secrets::Vault;
@@ -33,7 +33,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::Validate => validate(context),
             Self::Schema => {
@@ -45,7 +45,7 @@ impl Command {
     }
 }
 
-fn validate(context: &Context) -> Outcome {
+fn validate(context: &Context) -> CommandResult {
     let policy = match context.policy() {
         Ok(policy) => policy,
         Err(error) => {
@@ -87,7 +87,7 @@ fn validate(context: &Context) -> Outcome {
     )
 }
 
-fn migrate(context: &Context) -> Outcome {
+fn migrate(context: &Context) -> CommandResult {
     let (mut policy_paths, watched) = (context.policy_paths(), &mut WatchedFiles::default());
     let old = policy_paths.read_policy(watched)?;
     policy_paths.load_text(&old, watched)?;

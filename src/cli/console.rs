@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use clap::Args;
 use serde_json::json;
 
-use super::{Context, Outcome, SUCCESS, output};
+use super::{CommandResult, Context, SUCCESS, output};
 use crate::api::LocalConsole;
 use crate::config::parse_listen_address;
 use crate::sys::signals::{Signal, Signals};
@@ -19,14 +19,14 @@ pub(super) struct ConsoleArgs {
 }
 
 impl ConsoleArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(self.serve(context));
         runtime.shutdown_background();
         outcome
     }
 
-    async fn serve(self, context: &Context) -> Outcome {
+    async fn serve(self, context: &Context) -> CommandResult {
         let mut signals = Signals::listen()?;
         let (operator, _) = context.operator_with_fallback()?;
         let (console, link) =

@@ -8,7 +8,7 @@ use anyhow::{Context as _, anyhow};
 use serde::Serialize;
 
 use super::output::time;
-use super::{Context, DENIED, Outcome};
+use super::{CommandResult, Context, DENIED};
 use crate::config::Policy;
 use crate::control::Operator;
 use crate::identity::{MissingFile, read_credentials};
@@ -38,7 +38,7 @@ impl Finding {
     }
 }
 
-pub(super) fn run(context: &Context) -> Outcome {
+pub(super) fn run(context: &Context) -> CommandResult {
     let mut findings = match context.policy() {
         Ok(policy) => check_policy(context, &policy),
         Err(error) => vec![Finding::new("policy", Err(error.into()))],

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::labels::LabelArgs;
 use super::output::{self, time};
 use super::token::{Create, IssuedToken};
-use super::{Context, Outcome, SUCCESS};
+use super::{CommandResult, Context, SUCCESS};
 use crate::config::{AgentListKey, AgentPort, Policy, ProxyUrl, parse_duration, parse_tool};
 use crate::launch::{chromium_flags, proxy_variables};
 use crate::policy::{Host, Target, Tool};
@@ -60,7 +60,7 @@ enum Format {
 }
 
 impl Env {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let policy = context.policy()?;
         let agent_listener_url = self.agent_listener_url(&policy)?;
         match self.format.unwrap_or(if context.json { Format::Json } else { Format::Shell }) {

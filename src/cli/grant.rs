@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Subcommand;
 
 use super::output::{or_dash, time};
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 use crate::config::parse_duration;
 use crate::control::GrantRequest;
 use crate::store::{Grant, Store};
@@ -37,7 +37,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::Add { agent, session, ttl, rule } => {
                 add(context, GrantRequest { agent, session, rule, ttl })
@@ -59,7 +59,7 @@ impl Command {
     }
 }
 
-fn add(context: &Context, request: GrantRequest) -> Outcome {
+fn add(context: &Context, request: GrantRequest) -> CommandResult {
     let policy = context.policy()?;
     let operator = context.state(&policy);
     let tokens = operator.read(|store| store.live_tokens_with_tools(&request.agent))?;
@@ -70,7 +70,7 @@ fn add(context: &Context, request: GrantRequest) -> Outcome {
     context.result(&grant, format_args!("{id}: {agent} has {rule} until {}", time(*expires)))
 }
 
-fn revoke(context: &Context, id: &str) -> Outcome {
+fn revoke(context: &Context, id: &str) -> CommandResult {
     let grant = context.operator_with_fallback()?.0.revoke_grant(id)?;
     context.result(&grant, format_args!("revoked {id}"))
 }

@@ -8,7 +8,7 @@ use anyhow::Context as _;
 use clap::Args;
 use serde_json::json;
 
-use super::{Context, DENIED, Outcome, SUCCESS};
+use super::{CommandResult, Context, DENIED, SUCCESS};
 use crate::config::parse_listen_address;
 use crate::sys::interfaces::connectable_address;
 
@@ -23,7 +23,7 @@ pub(super) struct Health {
 }
 
 impl Health {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let admin = connectable_address(self.admin.map_or_else(|| find_admin(context), Ok)?);
         let state = query_readiness(admin)
             .unwrap_or_else(|error| format!("no answer from {admin}: {error}"));

@@ -9,7 +9,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use serde_json::json;
 
-use super::{Context, Outcome, SUCCESS, output};
+use super::{CommandResult, Context, SUCCESS, output};
 use crate::init::{RECIPES, Recipe, Setup};
 use crate::sys::files::{WatchedFiles, replace_text};
 use crate::sys::text::{notice, printable};
@@ -23,7 +23,7 @@ pub(super) struct Init {
 }
 
 impl Init {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         match RECIPES.iter().find(|recipe| Some(recipe.name) == self.recipe.as_deref()) {
             Some(recipe) => add_agent(context, recipe),
             None => write_starter(context),
@@ -31,7 +31,7 @@ impl Init {
     }
 }
 
-fn write_starter(context: &Context) -> Outcome {
+fn write_starter(context: &Context) -> CommandResult {
     let path = context.named_or_local_policy();
     let shown = path.display().to_string();
     match create(path, include_str!("starter.json5")) {
@@ -49,7 +49,7 @@ fn write_starter(context: &Context) -> Outcome {
     outcome
 }
 
-fn add_agent(context: &Context, recipe: &'static Recipe) -> Outcome {
+fn add_agent(context: &Context, recipe: &'static Recipe) -> CommandResult {
     context.prefer_user_policy()?;
     let (mut paths, watched) = (context.policy_paths(), &mut WatchedFiles::default());
     let (path, exists) = (context.policy_file(), context.policy_file().exists());

@@ -31,7 +31,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 
 use crate::config::LoadError;
-use crate::sys::diagnostics::{self, Line, Output};
+use crate::sys::diagnostics::{self, DiagnosticLine, Output};
 use context::Context;
 
 /// An egress-filtering forward proxy for AI agents.
@@ -53,7 +53,7 @@ enum Command {
     /// Run the proxy
     Serve(serve::Serve),
     /// Run an agent's process so that all its traffic must go through the proxy
-    Run(run::Run),
+    Run(run::RunArgs),
     /// List, show and stop the launches of `egret run`
     #[command(subcommand)]
     Runs(runs::Command),
@@ -69,7 +69,7 @@ enum Command {
     #[command(hide = true)]
     JailStage { stage: String },
     /// Explain a decision, with no network traffic
-    Check(check::Check),
+    Check(check::CheckArgs),
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -106,9 +106,9 @@ enum Command {
     },
 }
 
-type Outcome = anyhow::Result<ExitCode>;
+type CommandResult = anyhow::Result<ExitCode>;
 
-const SUCCESS: Outcome = Ok(ExitCode::SUCCESS);
+const SUCCESS: CommandResult = Ok(ExitCode::SUCCESS);
 const DENIED: u8 = 1;
 const ERROR: u8 = 2;
 
@@ -136,7 +136,7 @@ pub fn run_command_line(release_memory: fn()) -> ExitCode {
     code
 }
 
-fn run(command: Command, context: Context) -> Outcome {
+fn run(command: Command, context: Context) -> CommandResult {
     match command {
         Command::Init(init) => init.run(&context),
         Command::Serve(serve) => serve.run(&context),
@@ -167,16 +167,16 @@ fn report(error: &anyhow::Error) {
     if let Some(error) = error.downcast_ref::<LoadError>() {
         for diagnostic in &error.diagnostics {
             let level = if diagnostic.is_error() { Level::ERROR } else { Level::WARN };
-            diagnostics::print(&Line::about_policy(level, diagnostic));
+            diagnostics::print(&DiagnosticLine::about_policy(level, diagnostic));
         }
     } else {
         for line in format!("{error:#}").lines() {
-            diagnostics::print(&Line::new(Level::ERROR, line));
+            diagnostics::print(&DiagnosticLine::new(Level::ERROR, line));
         }
     }
 }
 
-fn completions(shell: clap_complete::Shell) -> Outcome {
+fn completions(shell: clap_complete::Shell) -> CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "egret", &mut script);
     io::stdout().write_all(&script)?;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use super::{Context, Outcome, SUCCESS};
+use super::{CommandResult, Context, SUCCESS};
 use crate::sys::text::{notice, printable, printable_json};
 
 pub(super) fn line(text: impl Display) -> io::Result<()> {
@@ -44,7 +44,7 @@ pub(super) fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
 
 impl Context {
     /// Prints `value` as JSON, or else `text`.
-    pub(super) fn result(&self, value: &impl Serialize, text: impl Display) -> Outcome {
+    pub(super) fn result(&self, value: &impl Serialize, text: impl Display) -> CommandResult {
         if self.json { json(value) } else { line(printable(&text.to_string())) }?;
         SUCCESS
     }
@@ -56,7 +56,7 @@ impl Context {
         items: &[T],
         headings: [&str; N],
         row: impl Fn(&T) -> [String; N],
-    ) -> Outcome {
+    ) -> CommandResult {
         match items {
             _ if self.json => json(&items)?,
             [] => notice(format_args!("there are no {kind}")),

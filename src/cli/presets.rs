@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::output::{self, or_dash};
-use super::{Context, Outcome, SUCCESS};
+use super::{CommandResult, Context, SUCCESS};
 use crate::config::{Preset, Presets};
 use crate::policy::Rule;
 
@@ -51,7 +51,7 @@ impl<'a> From<&'a Preset> for PresetView<'a> {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         // The built-in presets can be listed before a policy exists.
         let presets = if context.policy_file().exists() {
             context.policy()?.layers.definitions.presets

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::output::{or_dash, time};
-use super::{Context, DENIED, Outcome, SUCCESS};
+use super::{CommandResult, Context, DENIED, SUCCESS};
 use crate::store::{ReplicaStatus, Store};
 use crate::sys::text::notice;
 
@@ -33,7 +33,7 @@ enum State {
     Silent,
 }
 
-pub(super) fn run(context: &Context) -> Outcome {
+pub(super) fn run(context: &Context) -> CommandResult {
     let (operator, policy) = context.operator_with_fallback()?;
     let mut statuses = operator.read(Store::replica_statuses)?;
     statuses.retain(|status| status.replica.is_proxy());

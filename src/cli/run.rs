@@ -9,13 +9,13 @@ use anyhow::{Context as _, bail, ensure};
 use clap::Args;
 
 use super::labels::LabelArgs;
-use super::{Context, Outcome, dry_run, report};
+use super::{CommandResult, Context, dry_run, report};
 use crate::config::{Policy, parse_tool};
 use crate::control::{LoadedPolicy, Role};
 use crate::identity::{RightsBuilder, TokenSecret};
 use crate::launch::{
     CommandLine, Confinement, DenialPrinter, EgretFiles, EmbeddedProxy, Exit, Gateway,
-    NOT_LAUNCHED, Plan, PlanInputs, Remote, Sharing, TrailingArguments, TrustConfig, launch,
+    NOT_LAUNCHED, Plan, PlanInputs, RemoteProxy, Sharing, TrailingArguments, TrustConfig, launch,
 };
 use crate::policy::{Rights, SandboxLevel, Tool};
 use crate::secrets::Vault;
@@ -26,7 +26,7 @@ use crate::sys::text::notice;
 use crate::tls::{CaFiles, CertificateAuthority, LeafCache};
 
 #[derive(Args)]
-pub(super) struct Run {
+pub(super) struct RunArgs {
     /// The agent that the command runs as
     #[arg(long)]
     agent: Option<String>,
@@ -58,8 +58,8 @@ pub(super) struct Run {
     words: Vec<OsString>,
 }
 
-impl Run {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+impl RunArgs {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
         let result = runtime.map_err(Into::into).and_then(|runtime| {
             let result = runtime.block_on(self.launch(context));
@@ -260,7 +260,7 @@ impl Run {
             self.labels.is_empty(),
             "with --proxy or EGRET_PROXY the labels are the token's: give --label to `egret token create`"
         );
-        let mut remote = Remote::parse(url)?;
+        let mut remote = RemoteProxy::parse(url)?;
         let (mut policy_paths, mut watched_files) =
             (context.policy_paths(), WatchedFiles::default());
         let has_policy = context.has_explicit_policy() || File::open(context.policy_file()).is_ok();

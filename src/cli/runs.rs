@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::audit::warn_if_partial;
 use super::output::{self, or_dash, time};
-use super::{Context, Outcome, SUCCESS};
+use super::{CommandResult, Context, SUCCESS};
 use crate::audit::read::LogSource;
 use crate::audit::review::{RunSummary, changed_files_line};
 use crate::control::Operator;
@@ -45,7 +45,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let operator = context.operator_with_fallback()?.0;
         match self {
             Self::List { all, agent, label } => {
@@ -61,7 +61,7 @@ impl Command {
     }
 }
 
-fn list(context: &Context, runs: &[RunRecord]) -> Outcome {
+fn list(context: &Context, runs: &[RunRecord]) -> CommandResult {
     context.list("runs", runs, ["ID", "AGENT", "STATE", "STARTED", "FOLDER", "LABELS"], |run| {
         [
             run.id.clone(),
@@ -78,7 +78,7 @@ fn state(run: &RunRecord) -> String {
     format!("{}{}", run.state, run.status.map(|status| format!(" ({status})")).unwrap_or_default())
 }
 
-fn show(context: &Context, operator: &Operator, run: &RunRecord) -> Outcome {
+fn show(context: &Context, operator: &Operator, run: &RunRecord) -> CommandResult {
     let (summary, partial) =
         RunSummary::of(&LogSource::new(&operator.paths), &run.instance, Default::default())?;
     warn_if_partial(&partial);
@@ -121,7 +121,7 @@ fn show(context: &Context, operator: &Operator, run: &RunRecord) -> Outcome {
     SUCCESS
 }
 
-fn stop(context: &Context, operator: &Operator, id: &str) -> Outcome {
+fn stop(context: &Context, operator: &Operator, id: &str) -> CommandResult {
     let (mut run, deadline) = (operator.stop_run(id)?, Instant::now() + 2 * STOP_GRACE);
     while run.state == RunState::Running && Instant::now() < deadline {
         std::thread::sleep(POLL);

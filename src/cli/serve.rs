@@ -8,13 +8,13 @@ use serde_json::json;
 use tracing::Level;
 
 use super::audit::Echo;
-use super::{Context, Outcome, SUCCESS, output};
+use super::{CommandResult, Context, SUCCESS, output};
 use crate::api::ApiServer;
 use crate::config::{Policy, ProxyUrl, parse_listen_address};
 use crate::identity::TokenSecret;
 use crate::proxy::{self, Listener, Listeners, Server, ServerOptions};
 use crate::store::Token;
-use crate::sys::diagnostics::{self, Line, LogFormat, info, warn};
+use crate::sys::diagnostics::{self, DiagnosticLine, LogFormat, info, warn};
 use crate::sys::interfaces::connectable_address;
 use crate::sys::signals::{Signal, Signals};
 use crate::sys::text::printable;
@@ -33,14 +33,14 @@ pub(super) struct Serve {
 }
 
 impl Serve {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let runtime = proxy::runtime()?;
         let outcome = runtime.block_on(self.serve(context));
         runtime.shutdown_background();
         outcome
     }
 
-    async fn serve(self, context: &Context) -> Outcome {
+    async fn serve(self, context: &Context) -> CommandResult {
         let mut signals = Signals::listen()?;
         let options =
             ServerOptions::serving(context.policy_paths(), context.state_folder(), &self.listen)?;
@@ -87,9 +87,9 @@ impl Serve {
 
 /// The lines that tell a script where the proxy listens. In the JSON format, the `listener` field
 /// gives the kind of listener, so that a script need not parse the message.
-fn startup_lines(listeners: &Listeners) -> Vec<Line> {
+fn startup_lines(listeners: &Listeners) -> Vec<DiagnosticLine> {
     let line = |listener: &str, address: SocketAddr, message: String| {
-        Line::new(Level::INFO, message)
+        DiagnosticLine::new(Level::INFO, message)
             .with_field("listener", listener)
             .with_field("address", address.to_string())
     };

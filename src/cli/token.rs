@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::labels::LabelArgs;
 use super::output::{self, or_dash, time};
-use super::{Context, Outcome, SUCCESS};
+use super::{CommandResult, Context, SUCCESS};
 use crate::config::{Policy, ProxyUrl, check_label, parse_duration, parse_tool};
 use crate::control::TokenView;
 use crate::identity::TokenSecret;
@@ -56,7 +56,7 @@ pub(super) struct Create {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::Create(create) => create.run(context),
             Self::List { all } => {
@@ -87,7 +87,7 @@ impl Create {
         Ok(IssuedToken { token, secret, proxy })
     }
 
-    fn run(self, context: &Context) -> Outcome {
+    fn run(self, context: &Context) -> CommandResult {
         let issued = self.issue(context, &context.policy()?)?;
         let (url, IssuedToken { token, secret, .. }) = (issued.url(), issued);
         if context.json {
@@ -137,7 +137,7 @@ impl Create {
     }
 }
 
-fn list(context: &Context, read: fn(&Store) -> anyhow::Result<Vec<Token>>) -> Outcome {
+fn list(context: &Context, read: fn(&Store) -> anyhow::Result<Vec<Token>>) -> CommandResult {
     let tokens = context.operator_with_fallback()?.0.read(read)?;
     let views: Vec<_> = tokens.iter().map(TokenView::from).collect();
     context.list(
@@ -162,7 +162,7 @@ fn list(context: &Context, read: fn(&Store) -> anyhow::Result<Vec<Token>>) -> Ou
     )
 }
 
-fn revoke(context: &Context, id: &str) -> Outcome {
+fn revoke(context: &Context, id: &str) -> CommandResult {
     let revoked_tokens = context.operator_with_fallback()?.0.revoke_token(id)?;
     let ids: Vec<_> = revoked_tokens.iter().map(|token| &token.id).collect();
     context.result(

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::model::definitions::{Definitions, Purpose};
+use super::model::definitions::{Definitions, ListPurpose};
 use super::schema::keys;
 use super::schema::validate::{ForeignKeys, validate};
 use super::syntax::diagnostic::Diagnostic;
@@ -64,7 +64,7 @@ impl Deployment {
             root.get("requireAllowedDomains").and_then(Node::boolean).unwrap_or(false);
         if let Some(node) = root.get("deniedDomains") {
             // Only built-in presets apply here: a policy's own presets must not redefine the floor.
-            floor.denied.push(Definitions::default().read_list(node, Purpose::Deny));
+            floor.denied.push(Definitions::default().read_list(node, ListPurpose::Deny));
             node.fingerprint(&mut self.fingerprint);
         }
         self.fingerprint += &format!("{},{};", floor.sandbox, floor.require_allowed_domains);

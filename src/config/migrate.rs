@@ -7,7 +7,7 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::tokens::{Token, TokenAndRange};
 use jsonc_parser::{CollectOptions, ParseOptions};
 
-type Edit = (Range<usize>, String);
+type TextEdit = (Range<usize>, String);
 
 /// Returns `text` with each `allowedTools` moved to `tools.allowed`. `text` must be a valid policy.
 pub(crate) fn migrate_v1(text: &str) -> anyhow::Result<String> {
@@ -20,7 +20,8 @@ pub(crate) fn migrate_v1(text: &str) -> anyhow::Result<String> {
 
     let agents = root.get_object("agents").into_iter().flat_map(|agents| &agents.properties);
     let owners = std::iter::once(root).chain(agents.filter_map(|agent| agent.value.as_object()));
-    let mut edits: Vec<Edit> = owners.flat_map(|owner| move_tools(owner, text, tokens)).collect();
+    let mut edits: Vec<TextEdit> =
+        owners.flat_map(|owner| move_tools(owner, text, tokens)).collect();
     edits.extend(root.get_number("version").map(|version| (span(version), "2".to_owned())));
 
     edits.sort_by_key(|(range, _)| (range.start, range.end));
@@ -33,7 +34,7 @@ pub(crate) fn migrate_v1(text: &str) -> anyhow::Result<String> {
     Ok(migrated + &text[copied..])
 }
 
-fn move_tools(owner: &Object<'_>, text: &str, tokens: &[TokenAndRange<'_>]) -> Vec<Edit> {
+fn move_tools(owner: &Object<'_>, text: &str, tokens: &[TokenAndRange<'_>]) -> Vec<TextEdit> {
     let Some(old) = owner.get("allowedTools") else { return Vec::new() };
     // New keys are quoted like the old key, so that plain JSON stays plain JSON.
     let key = |name| match text[span(&old.name)].chars().next() {

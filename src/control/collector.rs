@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::audit::ship::{
-    Batch, Cursor, Destination, ExportCursors, OwnChain, Shipper, encode_otlp,
+    Batch, Cursor, ExportCursors, LogDestination, OwnChain, Shipper, encode_otlp,
 };
 use crate::config::{ExportSettings, Policy, PolicyPaths};
 use crate::secrets::{ParentProxy, Vault};
@@ -29,18 +29,18 @@ const BATCH_SIZE: usize = 256 << 10;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Gives the policy and the parent proxy by which to reach the collector.
-type Route = Box<dyn Fn() -> (Arc<Policy>, Option<Arc<ParentProxy>>) + Send>;
+type CollectorRoute = Box<dyn Fn() -> (Arc<Policy>, Option<Arc<ParentProxy>>) + Send>;
 
 pub(crate) struct Collector {
     export: Arc<ExportSettings>,
     cursors: ExportCursors,
-    route: Route,
+    route: CollectorRoute,
     /// Built on the thread that uses it, because a runtime cannot be dropped inside another.
     client: Option<(Connector, Runtime)>,
 }
 
 impl Collector {
-    pub(crate) fn new(export: &Arc<ExportSettings>, dir: &Path, route: Route) -> Self {
+    pub(crate) fn new(export: &Arc<ExportSettings>, dir: &Path, route: CollectorRoute) -> Self {
         Self { export: Arc::clone(export), cursors: ExportCursors::new(dir), route, client: None }
     }
 
@@ -53,7 +53,7 @@ impl Collector {
     }
 }
 
-impl Destination for Collector {
+impl LogDestination for Collector {
     fn name(&self) -> &'static str {
         "otlp"
     }

@@ -51,7 +51,7 @@ pub(crate) struct ControlPlane {
     snapshot: ArcSwap<Snapshot>,
     builder: Mutex<SnapshotBuilder>,
     changes: watch::Sender<()>,
-    store_jobs: mpsc::Sender<sync::Job>,
+    store_jobs: mpsc::Sender<sync::SyncMessage>,
     /// When the last successful sync with the store began, in [`monotonic_ms`].
     last_sync: AtomicU64,
     /// When the process was last known to be running, in [`monotonic_ms`].

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ControlPlane;
 use super::collector::Collector;
-use crate::audit::ship::{Destination, OwnChain, SharedLog, Shipper};
+use crate::audit::ship::{LogDestination, OwnChain, SharedLog, Shipper};
 use crate::config::{AuditSettings, StatePaths};
 
 pub(crate) fn start_shippers(
@@ -13,7 +13,7 @@ pub(crate) fn start_shippers(
     settings: &AuditSettings,
     own: &OwnChain,
 ) -> std::io::Result<Vec<Shipper>> {
-    let mut destinations = Vec::<Box<dyn Destination>>::new();
+    let mut destinations = Vec::<Box<dyn LogDestination>>::new();
     if settings.shared {
         destinations.push(Box::new(SharedLog::new(&paths.store, None)));
     }

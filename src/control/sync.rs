@@ -17,7 +17,7 @@ use crate::config::{NotifyEvent, Policy};
 use crate::identity::{SnapshotBuilder, SnapshotInputs};
 use crate::limits::{CounterRegistry, sync_budgets};
 use crate::notify::{Notification, Notifier};
-use crate::store::{Follower, HEARTBEAT, Polled, Replica, Restore, RunEnd, Scope, Store};
+use crate::store::{Follower, HEARTBEAT, Polled, Replica, Restore, RunEnd, StateScope, Store};
 use crate::sys::clock::monotonic_ms;
 use crate::sys::diagnostics::{error, info, warn};
 use crate::sys::memory;
@@ -48,7 +48,7 @@ type Reply = Box<dyn FnOnce(&anyhow::Result<()>) + Send>;
 
 type Work = Box<dyn FnOnce(&Store) -> Reply + Send>;
 
-pub(super) enum Job {
+pub(super) enum SyncMessage {
     Run(Owner, Work),
     /// The store sent a change notification.
     Changed,
@@ -63,13 +63,13 @@ impl ControlPlane {
     pub(crate) fn start(
         inputs: SnapshotInputs,
         store: Store,
-        scope: Scope,
+        scope: StateScope,
         mut replica: Replica,
         log: Arc<AuditLog>,
     ) -> anyhow::Result<Arc<Self>> {
         let (store_jobs, receiver) = mpsc::channel();
         let notifications = store_jobs.clone();
-        store.watch(move || drop(notifications.send(Job::Changed)))?;
+        store.watch(move || drop(notifications.send(SyncMessage::Changed)))?;
         update_replica(&mut replica, &inputs.policy);
         store.heartbeat(&replica)?;
         let agent_counters = Arc::<CounterRegistry>::default();
@@ -117,7 +117,7 @@ impl ControlPlane {
         job: impl FnOnce(&Store) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T, StoreUnavailable> {
         let (reply, replied) = oneshot::channel();
-        let _ = self.store_jobs.send(Job::Run(
+        let _ = self.store_jobs.send(SyncMessage::Run(
             agent.cloned(),
             Box::new(move |store| {
                 if reply.is_closed() {
@@ -155,7 +155,7 @@ impl ControlPlane {
             }
             Box::new(|_| {})
         });
-        let _ = self.store_jobs.send(Job::Run(Some(Arc::clone(agent)), work));
+        let _ = self.store_jobs.send(SyncMessage::Run(Some(Arc::clone(agent)), work));
     }
 
     fn report_job_error(&self, cause: &anyhow::Error) {
@@ -172,7 +172,7 @@ impl ControlPlane {
     /// Saves the remaining usage and the end of a launch, and removes this proxy from the store's list of replicas.
     pub(crate) async fn stop(&self, run_end: Option<Box<RunEnd>>) {
         let (done, stopped) = oneshot::channel();
-        let _ = self.store_jobs.send(Job::Stop(run_end, done));
+        let _ = self.store_jobs.send(SyncMessage::Stop(run_end, done));
         let _ = tokio::time::timeout(TIMEOUT, stopped).await;
     }
 }
@@ -189,7 +189,7 @@ struct StoreSync {
 }
 
 impl StoreSync {
-    fn run(mut self, receiver: &mpsc::Receiver<Job>) {
+    fn run(mut self, receiver: &mpsc::Receiver<SyncMessage>) {
         let _heartbeat = self.control.liveness.register(super::Task::Store);
         let (mut queue, mut last_error) = (JobQueue::new(), None);
         loop {
@@ -197,9 +197,9 @@ impl StoreSync {
             let had_jobs = first.is_some() || !queue.is_empty();
             for job in first.into_iter().chain(receiver.try_iter()) {
                 match job {
-                    Job::Run(agent, work) => queue.push(agent, work),
-                    Job::Changed => {}
-                    Job::Stop(run_end, done) => {
+                    SyncMessage::Run(agent, work) => queue.push(agent, work),
+                    SyncMessage::Changed => {}
+                    SyncMessage::Stop(run_end, done) => {
                         run_jobs(&mut queue, &self.store);
                         return self.stop(run_end.as_deref(), done);
                     }

@@ -12,8 +12,8 @@ use rpds::HashTrieMapSync;
 
 use super::caller::CredentialKey;
 use super::compiled::{CompiledProfile, Profile, policy_credentials};
-use super::credentials::Credentials;
-use super::rights::{AgentState, proxy_addresses};
+use super::credentials::CredentialTable;
+use super::rights::{CompiledAgent, proxy_addresses};
 use super::snapshot::Snapshot;
 use super::static_credentials::StaticCredential;
 use crate::config::Policy;
@@ -51,7 +51,7 @@ pub(crate) enum Applied {
 pub(crate) struct SnapshotBuilder {
     inputs: SnapshotInputs,
     agent_counters: Arc<CounterRegistry>,
-    credentials: Credentials,
+    credentials: CredentialTable,
     approval_decisions: HashTrieMapSync<String, ApprovalDecision>,
     /// The tokens that have a lifetime, in order of expiry.
     expiries: BTreeSet<(Timestamp, Digest)>,
@@ -70,7 +70,7 @@ struct StoredAgent {
 impl SnapshotBuilder {
     /// Starts with nothing from the store.
     pub(crate) fn new(inputs: SnapshotInputs, agent_counters: Arc<CounterRegistry>) -> Self {
-        let credentials = Credentials {
+        let credentials = CredentialTable {
             generation: 0,
             policy: Arc::clone(&inputs.policy),
             from_policy: Arc::default(),
@@ -257,9 +257,9 @@ impl SnapshotBuilder {
 }
 
 impl StoredAgent {
-    fn compile(&self, inputs: &SnapshotInputs) -> AgentState {
+    fn compile(&self, inputs: &SnapshotInputs) -> CompiledAgent {
         let raised_floor = inputs.raised_floor.as_ref();
-        AgentState::compile(&inputs.policy, raised_floor, self.suspended, &self.grants)
+        CompiledAgent::compile(&inputs.policy, raised_floor, self.suspended, &self.grants)
     }
 }
 

@@ -12,7 +12,7 @@ use rpds::HashTrieMapSync;
 
 use super::caller::{Actor, Caller, CredentialKey, Workload};
 use super::compiled::{CompiledProfile, PolicyCredential, Profile};
-use super::rights::AgentState;
+use super::rights::CompiledAgent;
 use crate::config::Policy;
 use crate::limits::JobCounters;
 use crate::policy::{ProxyAddresses, Rights, Tool};
@@ -20,7 +20,7 @@ use crate::store::{Delegation, Labels, Token};
 use crate::sys::digest::Digest;
 
 #[derive(Clone)]
-pub(super) struct Credentials {
+pub(super) struct CredentialTable {
     /// Increases with every change that may affect an existing caller.
     pub generation: u64,
     pub policy: Arc<Policy>,
@@ -31,13 +31,13 @@ pub(super) struct Credentials {
     /// The profiles of `tokens` that fit the policy.
     pub profiles: HashTrieMapSync<Profile, Arc<CompiledProfile>>,
     /// Only the agents that are suspended or have grants.
-    pub agents: HashTrieMapSync<String, AgentState>,
+    pub agents: HashTrieMapSync<String, CompiledAgent>,
     pub proxy_addresses: Arc<ProxyAddresses>,
     /// The callers that have been assembled under `policy`, in this generation or in others.
     pub callers: Arc<DashMap<CredentialKey, Arc<Caller>, RandomState>>,
 }
 
-impl Credentials {
+impl CredentialTable {
     pub(super) fn contains(&self, key: &CredentialKey) -> bool {
         self.from_policy.contains_key(key) || self.token(key).is_some()
     }

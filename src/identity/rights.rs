@@ -12,13 +12,13 @@ use crate::store::{Grant, StoredState};
 
 /// One agent's suspension and compiled grants.
 #[derive(Debug, Default)]
-pub(super) struct AgentState {
+pub(super) struct CompiledAgent {
     pub suspended: bool,
     /// Each grant, with the one session that it is for.
     grants: Vec<(Option<String>, ActiveGrant)>,
 }
 
-impl AgentState {
+impl CompiledAgent {
     /// A grant that the policy or the floor would not accept has no effect.
     pub(super) fn compile<'a>(
         policy: &Policy,
@@ -81,8 +81,12 @@ impl<'a> RightsBuilder<'a> {
         effective: Arc<EffectivePolicy>,
     ) -> Rights {
         let grants = self.stored.grants.iter().filter(|grant| grant.agent == agent);
-        let state =
-            AgentState::compile(self.policy, None, self.stored.suspended.contains(agent), grants);
+        let state = CompiledAgent::compile(
+            self.policy,
+            None,
+            self.stored.suspended.contains(agent),
+            grants,
+        );
         Rights {
             suspended: state.suspended,
             grants: state.grants(session).map(|grant| Arc::clone(&grant.rules)).collect(),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rpds::HashTrieMapSync;
 
 use super::caller::{Caller, CredentialKey};
-use super::credentials::Credentials;
+use super::credentials::CredentialTable;
 use super::header::PresentedCredentials;
 use crate::config::{AgentPort, Policy};
 use crate::policy::{Detail, Host};
@@ -25,7 +25,7 @@ pub(crate) struct Snapshot {
     pub vault: Arc<Vault>,
     /// The decisions on held requests, by approval id.
     pub approval_decisions: HashTrieMapSync<String, ApprovalDecision>,
-    pub(super) credentials: Credentials,
+    pub(super) credentials: CredentialTable,
 }
 
 /// The client of a connection, as authentication sees it.

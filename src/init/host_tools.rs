@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use super::remote::Remote;
+use super::remote::GitRemote;
 use super::template::{list, quoted};
 use crate::sys::host_command::HostCommand;
 
@@ -40,7 +40,7 @@ impl HostTools {
     }
 
     /// The first source that gives a key for `remote` now. The key itself is not kept.
-    pub(super) fn login(&self, remote: &Remote) -> Option<Login> {
+    pub(super) fn login(&self, remote: &GitRemote) -> Option<Login> {
         // With GH_ENTERPRISE_TOKEN set, gh would give that token for any other host that a remote named.
         if !remote.is_github() {
             return self.credential_helper(remote);
@@ -56,7 +56,7 @@ impl HostTools {
         })
     }
 
-    fn credential_helper(&self, remote: &Remote) -> Option<Login> {
+    fn credential_helper(&self, remote: &GitRemote) -> Option<Login> {
         let git = self.locate("git")?.replace('\'', r"'\''");
         let fill =
             format!("echo url={} | GIT_TERMINAL_PROMPT=0 '{git}' credential fill", remote.origin);

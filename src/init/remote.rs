@@ -14,7 +14,7 @@ const MAX_USER_NAME: usize = 30;
 
 /// Every field has only characters that mean nothing to a shell, a glob or a terminal.
 #[derive(Debug)]
-pub(super) struct Remote {
+pub(super) struct GitRemote {
     /// Such as `https://example.org:8443`.
     pub origin: String,
     /// Such as `acme/app`.
@@ -24,7 +24,7 @@ pub(super) struct Remote {
     pub holds_credential: bool,
 }
 
-impl Remote {
+impl GitRemote {
     /// `real_host` resolves an SSH alias. No error quotes `text`, which may hold a password.
     pub(super) fn parse(
         text: &str,
@@ -109,8 +109,8 @@ fn is_plain(text: &str, punctuation: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<Remote, &'static str> {
-        Remote::parse(text, |alias| match alias {
+    fn parse(text: &str) -> Result<GitRemote, &'static str> {
+        GitRemote::parse(text, |alias| match alias {
             "work" => Some("ssh.github.com".into()),
             "git.example.org" => Some("192.0.2.1".into()),
             _ => None,
@@ -131,7 +131,7 @@ mod tests {
                 "https://example.org a/b ssh://git@example.org:2222/",
             ),
         ] {
-            let Remote { origin, repository, replaced_prefix, holds_credential } =
+            let GitRemote { origin, repository, replaced_prefix, holds_credential } =
                 parse(text).unwrap();
             assert_eq!(
                 format!("{origin} {repository} {}", replaced_prefix.unwrap_or_default()),

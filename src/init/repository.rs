@@ -15,13 +15,13 @@ const MAX_INDEX: u64 = 256 << 20;
 const MAX_URLS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub(super) enum RemoteDirection {
     Fetch,
     Push,
 }
 
 /// The name and the URLs of `origin`, or else of the first remote. Those for pushing come first.
-pub(super) fn remote(root: &Path) -> Option<(String, Vec<(String, Access)>)> {
+pub(super) fn remote(root: &Path) -> Option<(String, Vec<(String, RemoteDirection)>)> {
     let config = read(&git_folder::common_folder(root).join("config"), MAX_CONFIG)?;
     let settings = git_config::parse(&String::from_utf8_lossy(&config));
     let names =
@@ -32,8 +32,9 @@ pub(super) fn remote(root: &Path) -> Option<(String, Vec<(String, Access)>)> {
         let own = settings.iter().filter(move |(own, _)| *own == key).take(MAX_URLS);
         Vec::from_iter(own.map(|(_, url)| (url.clone(), access)))
     };
-    let for_pushing = urls("pushurl", Access::Push);
-    let access = if for_pushing.is_empty() { Access::Push } else { Access::Fetch };
+    let for_pushing = urls("pushurl", RemoteDirection::Push);
+    let access =
+        if for_pushing.is_empty() { RemoteDirection::Push } else { RemoteDirection::Fetch };
     Some((name.to_owned(), [for_pushing, urls("url", access)].concat()))
 }
 

@@ -7,7 +7,12 @@ const LIMIT: usize = 1000;
 const JSON: (&str, &str) = ("content-type", "application/json");
 
 /// The detail code with which an entry with these `keys` refuses a request, or `ok`.
-fn judge(keys: &str, url: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> &'static str {
+fn verdict(
+    keys: &str,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: impl AsRef<[u8]>,
+) -> &'static str {
     let policy = format!(
         "{{ agents: {{ a: {{ tools: {{ allowed: ['web'], network: {{ requestRules: [
             {{ domains: ['a.test'], allow: [{{ request: 'POST /', {keys} }}] }}] }} }} }} }} }}"
@@ -41,10 +46,10 @@ fn a_query_may_have_only_the_listed_parameters() {
         ("/?lang=en&lang=de", "ambiguous_query"),
         ("/?q=a;action=edit", "ambiguous_query"),
     ] {
-        assert_eq!(judge(keys, url, &[], ""), expected, "{url}");
+        assert_eq!(verdict(keys, url, &[], ""), expected, "{url}");
     }
-    assert_eq!(judge("query: {}", "/", &[], ""), "ok");
-    assert_eq!(judge("query: {}", "/?&&", &[], ""), "query_mismatch");
+    assert_eq!(verdict("query: {}", "/", &[], ""), "ok");
+    assert_eq!(verdict("query: {}", "/?&&", &[], ""), "query_mismatch");
 }
 
 #[test]
@@ -62,7 +67,7 @@ fn each_dotted_path_must_be_present_and_match() {
         (r#"{"kind":"x","kind":"note"}"#, r#"[{"id":1}]"#, "repeated_key"),
     ] {
         let body = format!(r#"{{"meta":{meta},"to":{to}}}"#);
-        assert_eq!(judge(keys, "/", &[JSON], &body), expected, "{body}");
+        assert_eq!(verdict(keys, "/", &[JSON], &body), expected, "{body}");
     }
 }
 
@@ -86,7 +91,11 @@ fn a_body_that_a_server_could_read_in_another_way_is_refused() {
         ("/", &[("upgrade", "websocket")], good, "unreadable_upgrade"),
         ("/", &[JSON], "", "invalid_json"),
     ] {
-        assert_eq!(judge("json: { to: 'me' }", url, headers, body), expected, "{url} {headers:?}");
+        assert_eq!(
+            verdict("json: { to: 'me' }", url, headers, body),
+            expected,
+            "{url} {headers:?}"
+        );
     }
 }
 
@@ -100,11 +109,11 @@ fn sizes_are_limited_before_and_after_decoding() {
         ("json: { a: '*' }, maxBody: 500", 500, "ok"),
         ("json: { a: '*' }, maxBody: 500", 501, "max_body"),
     ] {
-        assert_eq!(judge(keys, "/", &[JSON], body(size)), expected, "{keys} {size}");
+        assert_eq!(verdict(keys, "/", &[JSON], body(size)), expected, "{keys} {size}");
         let compressed = Coding::Gzip.encode(body(size).as_bytes());
-        assert_eq!(judge(keys, "/", &gzip, compressed), expected, "{keys} {size}");
+        assert_eq!(verdict(keys, "/", &gzip, compressed), expected, "{keys} {size}");
     }
-    assert_eq!(judge("maxBody: 5000", "/", &[], body(5000)), "ok");
+    assert_eq!(verdict("maxBody: 5000", "/", &[], body(5000)), "ok");
 }
 
 #[test]
@@ -123,8 +132,8 @@ fn every_graphql_document_of_a_request_is_checked() {
         ("/", stored, "stored_graphql"),
         ("/", "{}", "invalid_graphql"),
     ] {
-        assert_eq!(judge(keys, url, &[JSON], body), expected, "{url} {body}");
+        assert_eq!(verdict(keys, url, &[JSON], body), expected, "{url} {body}");
     }
     let text = [("content-type", "application/graphql")];
-    assert_eq!(judge(keys, "/", &text, "mutation { drop }"), "graphql_mismatch");
+    assert_eq!(verdict(keys, "/", &text, "mutation { drop }"), "graphql_mismatch");
 }

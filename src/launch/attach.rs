@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::denial_printer::DenialPrinter;
-use super::remote::Remote;
+use super::remote::RemoteProxy;
 use crate::proxy::ListenerMode;
 use crate::tls::{FrameKind, MaybeTls, read_frame};
 
@@ -25,16 +25,16 @@ const DENIAL_GRACE: Duration = Duration::from_millis(100);
 pub(super) fn serve(
     listener: std::net::TcpListener,
     mode: ListenerMode,
-    remote: Arc<Remote>,
+    remote: Arc<RemoteProxy>,
     denials: DenialPrinter,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    let pipe = Arc::new(Pipe { remote, mode, denials });
+    let attached = Arc::new(AttachedListener { remote, mode, denials });
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((client, _)) => drop(tokio::spawn(Arc::clone(&pipe).serve(client))),
+                Ok((client, _)) => drop(tokio::spawn(Arc::clone(&attached).serve(client))),
                 Err(_) => sleep(ACCEPT_RETRY).await,
             }
         }
@@ -42,13 +42,13 @@ pub(super) fn serve(
     Ok(())
 }
 
-struct Pipe {
-    remote: Arc<Remote>,
+struct AttachedListener {
+    remote: Arc<RemoteProxy>,
     mode: ListenerMode,
     denials: DenialPrinter,
 }
 
-impl Pipe {
+impl AttachedListener {
     /// Any failure resets both connections, so that neither end mistakes it for a clean close.
     async fn serve(self: Arc<Self>, mut client: TcpStream) {
         let _ = client.set_nodelay(true);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tracing::Level;
 
-use crate::sys::diagnostics::{self, Line};
+use crate::sys::diagnostics::{self, DiagnosticLine};
 use crate::sys::text::printable;
 
 /// Bounds how much terminal output and memory a child can cause.
@@ -37,10 +37,10 @@ impl DenialPrinter {
         if seen.len() >= MAX_LINES || seen.contains(&line) {
             return;
         }
-        diagnostics::enqueue(&Line::new(Level::INFO, printable(&line)));
+        diagnostics::enqueue(&DiagnosticLine::new(Level::INFO, printable(&line)));
         seen.insert(line);
         if seen.len() == MAX_LINES {
-            diagnostics::enqueue(&Line::new(
+            diagnostics::enqueue(&DiagnosticLine::new(
                 Level::INFO,
                 "Egret prints no more refusals: see `egret audit list`.",
             ));

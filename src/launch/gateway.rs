@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::denial_printer::DenialPrinter;
 use super::exit::{Exit, NOT_LAUNCHED};
 use super::listeners::{self, JailListeners};
-use super::remote::Remote;
+use super::remote::RemoteProxy;
 use super::{Plan, attach};
 use crate::audit::read::LogFiles;
 use crate::audit::review::{RunSummary, changed_files_line};
@@ -37,7 +37,7 @@ const STOP_SIGNALS: [i32; 2] = [15, 9];
 
 pub(crate) enum Gateway {
     Embedded(Box<EmbeddedProxy>),
-    Remote(Arc<Remote>),
+    Remote(Arc<RemoteProxy>),
 }
 
 /// Everything needed to start the embedded proxy.
@@ -62,7 +62,7 @@ pub(super) struct RunningGateway {
 
 enum Backend {
     Embedded(Box<EmbeddedServer>),
-    Remote(Arc<Remote>),
+    Remote(Arc<RemoteProxy>),
 }
 
 struct EmbeddedServer {

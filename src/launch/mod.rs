@@ -36,7 +36,7 @@ pub(crate) use environment::{Environment, proxy_variables};
 pub(crate) use exit::{Exit, NOT_LAUNCHED};
 pub(crate) use gateway::{EmbeddedProxy, Gateway, STOP_GRACE};
 pub(crate) use plan::{Confinement, Plan, PlanInputs};
-pub(crate) use remote::Remote;
+pub(crate) use remote::RemoteProxy;
 pub(crate) use sharing::Sharing;
 pub(crate) use trust::TrustConfig;
 pub(crate) use workspace::shared_folders as workspace_folders;

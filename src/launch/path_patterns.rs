@@ -24,13 +24,13 @@ enum Keep {
 }
 
 #[derive(Default)]
-struct Search {
+struct PatternSearch {
     found: BTreeSet<PathBuf>,
     /// Each folder is read once, however many patterns visit it.
     listings: HashMap<PathBuf, Vec<(OsString, FileType)>>,
 }
 
-impl Search {
+impl PatternSearch {
     fn list(&mut self, folder: &Path) -> anyhow::Result<&[(OsString, FileType)]> {
         if !self.listings.contains_key(folder) {
             self.listings.insert(folder.to_owned(), lookup::list(folder)?);
@@ -44,7 +44,7 @@ pub(super) fn hidden<'a>(
     patterns: impl Iterator<Item = &'a PathBuf>,
     workdir: &Path,
 ) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let mut search = Search::default();
+    let mut search = PatternSearch::default();
     for pattern in patterns {
         add_from_workspace(workdir, pattern, Keep::FilesInRepository, &mut search)
             .context("filesystem.hidden")?;
@@ -57,7 +57,7 @@ pub(super) fn read_only<'a>(
     patterns: impl Iterator<Item = &'a PathBuf>,
     workdir: &Path,
 ) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let (mut search, mut git_folders) = (Search::default(), BTreeSet::new());
+    let (mut search, mut git_folders) = (PatternSearch::default(), BTreeSet::new());
     for pattern in patterns {
         let added = match without_root(pattern).strip_prefix(".git") {
             Ok(inside) => {
@@ -80,7 +80,7 @@ pub(super) fn read_only<'a>(
 
 /// The existing paths that an absolute pattern names.
 pub(super) fn existing(pattern: &Path) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let mut search = Search::default();
+    let mut search = PatternSearch::default();
     add_matches(Path::new("/"), without_root(pattern), Keep::Existing, &mut search)?;
     Ok(search.found)
 }
@@ -99,7 +99,7 @@ fn add_from_workspace(
     workdir: &Path,
     pattern: &Path,
     keep: Keep,
-    search: &mut Search,
+    search: &mut PatternSearch,
 ) -> anyhow::Result<()> {
     let starts = BTreeSet::from_iter(workspace::enclosing_roots(workdir).chain([workdir]));
     // In `.gitignore`, a leading slash means the top of the repository. Here it can mean either.
@@ -124,7 +124,7 @@ fn add_matches(
     start: &Path,
     pattern: &Path,
     keep: Keep,
-    search: &mut Search,
+    search: &mut PatternSearch,
 ) -> anyhow::Result<()> {
     let names: Vec<_> = pattern.iter().map(|name| name.to_string_lossy()).collect();
     let mut pending = vec![(start.to_owned(), &names[..])];

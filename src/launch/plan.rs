@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::command::{BOTH_FORMS, CommandLine};
 use super::folders::Folders;
-use super::{EgretFiles, Remote, Sharing, TrustConfig};
+use super::{EgretFiles, RemoteProxy, Sharing, TrustConfig};
 use crate::config::Policy;
 use crate::policy::{Rights, RunLimits, SandboxLevel};
 use crate::sys::files::create_private_folder;
@@ -28,7 +28,7 @@ pub(crate) struct PlanInputs<'a> {
     pub policy: Option<Arc<Policy>>,
     pub files: EgretFiles,
     pub confinement: Confinement,
-    pub remote: Option<&'a Remote>,
+    pub remote: Option<&'a RemoteProxy>,
     pub trust: Option<TrustConfig>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct Plan {
     pub sharing: Sharing,
     pub(super) limits: RunLimits,
     pub confinement: Confinement,
-    pub checks: Vec<Check>,
+    pub checks: Vec<LaunchCheck>,
     pub(super) files: EgretFiles,
     pub(super) environment: super::Environment,
     /// `None` if none of the command's TLS is intercepted.
@@ -65,7 +65,7 @@ pub(crate) struct Plan {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Check {
+pub(crate) struct LaunchCheck {
     pub check: &'static str,
     pub passed: bool,
     pub detail: String,
@@ -104,7 +104,7 @@ impl Plan {
         let policy_folder = files.policy.parent().unwrap_or(Path::new(""));
         let mut checks = Vec::new();
         let mut check =
-            |check, passed, detail: String| checks.push(Check { check, passed, detail });
+            |check, passed, detail: String| checks.push(LaunchCheck { check, passed, detail });
         let found = program.as_ref().map(|program| program.display().to_string());
         let hint = if may_be_task { format!(". {BOTH_FORMS}") } else { String::new() };
         check(

@@ -30,7 +30,7 @@ use crate::upstream::{Alpn, TlsClient, set_socket_options};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Remote {
+pub(crate) struct RemoteProxy {
     address: ProxyUrl,
     tls_client: TlsClient,
     authorization: HeaderValue,
@@ -68,7 +68,7 @@ impl RemotePolicy {
     }
 }
 
-impl Remote {
+impl RemoteProxy {
     /// No error quotes the URL, because it contains a secret.
     pub(crate) fn parse(url: &str) -> anyhow::Result<Self> {
         let malformed = || anyhow!("--proxy takes a URL like http://AGENT:TOKEN@127.0.0.1:3128");

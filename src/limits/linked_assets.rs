@@ -21,7 +21,7 @@ const MAX_VALIDATOR: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct LinkedAssets {
-    entries: ExpiringMap<Entry>,
+    entries: ExpiringMap<CachedItem>,
     /// The requests and tunnels that passed only because they were linked.
     pub requests: RateWindow,
 }
@@ -36,7 +36,7 @@ pub(crate) struct LinkedAsset {
 }
 
 #[derive(Clone, Debug)]
-enum Entry {
+enum CachedItem {
     Asset(Arc<LinkedAsset>),
     Read(PendingRead),
     Validator(HeaderValue),
@@ -86,7 +86,7 @@ impl LinkedAssets {
         let asset = Arc::new(asset);
         self.entries.insert(
             &[&key.host, &key.url],
-            Entry::Asset(Arc::clone(&asset)),
+            CachedItem::Asset(Arc::clone(&asset)),
             size_of::<LinkedAsset>() + key.url.len(),
         );
         asset
@@ -94,7 +94,7 @@ impl LinkedAssets {
 
     /// Lets a tunnel be opened to the host of `key`.
     pub(crate) fn remember_host(&self, key: &AssetKey, asset: Arc<LinkedAsset>) {
-        self.entries.insert(&[&key.host], Entry::Asset(asset), key.url.len());
+        self.entries.insert(&[&key.host], CachedItem::Asset(asset), key.url.len());
     }
 
     pub(crate) fn find(&self, key: &AssetKey) -> Option<Arc<LinkedAsset>> {
@@ -107,20 +107,20 @@ impl LinkedAssets {
     }
 
     fn asset(&self, key: &[&str]) -> Option<Arc<LinkedAsset>> {
-        if let Entry::Asset(asset) = self.entries.get(key)? { Some(asset) } else { None }
+        if let CachedItem::Asset(asset) = self.entries.get(key)? { Some(asset) } else { None }
     }
 
     /// Call this before remembering what the text links, so that this entry is dropped before those.
     pub(crate) fn begin_read(&self, key: &AssetKey) -> PendingRead {
         let pending = PendingRead(uptime_ms(), Arc::default());
-        self.entries.insert(&[&key.host, &key.url, "read"], Entry::Read(pending.clone()), 0);
+        self.entries.insert(&[&key.host, &key.url, "read"], CachedItem::Read(pending.clone()), 0);
         pending
     }
 
     /// Whether what this page or style sheet links will be remembered for a good while yet.
     pub(crate) fn was_read_lately(&self, key: &AssetKey) -> bool {
         let entry = self.entries.get(&[&key.host, &key.url, "read"]);
-        matches!(entry, Some(Entry::Read(PendingRead(at, end))) if end.get().is_some() && uptime_ms() < at + millis(LIFETIME / 2))
+        matches!(entry, Some(CachedItem::Read(PendingRead(at, end))) if end.get().is_some() && uptime_ms() < at + millis(LIFETIME / 2))
     }
 
     /// Keeps the latest value of `ETag` or `Last-Modified`, so that a client has no values to choose from.
@@ -131,7 +131,7 @@ impl LinkedAssets {
         {
             self.entries.insert(
                 &[&key.host, &key.url, name.as_str()],
-                Entry::Validator(copy),
+                CachedItem::Validator(copy),
                 value.len(),
             );
         }
@@ -139,6 +139,6 @@ impl LinkedAssets {
 
     pub(crate) fn validator(&self, key: &AssetKey, name: &HeaderName) -> Option<HeaderValue> {
         let entry = self.entries.get(&[&key.host, &key.url, name.as_str()])?;
-        if let Entry::Validator(value) = entry { Some(value) } else { None }
+        if let CachedItem::Validator(value) = entry { Some(value) } else { None }
     }
 }

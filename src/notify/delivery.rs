@@ -33,7 +33,7 @@ pub(super) struct Delivery {
 
 /// No message includes a webhook's path, or anything that a receiver sent.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum DeliveryError {
     #[error("{0}")]
     Temporary(String),
     #[error("the webhook answered {0}")]
@@ -54,34 +54,34 @@ impl Delivery {
         }
     }
 
-    async fn attempt(&self) -> Result<(), Failure> {
+    async fn attempt(&self) -> Result<(), DeliveryError> {
         let _turn = self.attempts.acquire().await;
         match &self.receiver.kind {
             ReceiverKind::Command(command) => {
                 let result = command.run_with_input(&self.json, TIMEOUT).await;
-                result.map_err(|error| Failure::Temporary(error.to_string()))
+                result.map_err(|error| DeliveryError::Temporary(error.to_string()))
             }
             ReceiverKind::Webhook(webhook) => {
-                self.post(&webhook.url().await.map_err(Failure::Temporary)?).await
+                self.post(&webhook.url().await.map_err(DeliveryError::Temporary)?).await
             }
         }
     }
 
-    async fn post(&self, url: &WebhookUrl) -> Result<(), Failure> {
+    async fn post(&self, url: &WebhookUrl) -> Result<(), DeliveryError> {
         let settings = &self.policy.settings;
         let connector = self.connector.get_or_init(|| Connector::new(settings));
         let posting = connector.post_json(url, self.json.clone(), self.parent.as_deref(), settings);
         let cause = match timeout(TIMEOUT, posting).await {
             Ok(Ok(status)) if status.is_success() => return Ok(()),
-            Ok(Ok(status)) => return Err(Failure::Status(status)),
+            Ok(Ok(status)) => return Err(DeliveryError::Status(status)),
             Ok(Err(error)) => error.with_causes(),
             Err(_) => format!("no response within {} seconds", TIMEOUT.as_secs()),
         };
-        Err(Failure::Temporary(format!("{}: {cause}", url.address)))
+        Err(DeliveryError::Temporary(format!("{}: {cause}", url.address)))
     }
 }
 
-impl Failure {
+impl DeliveryError {
     /// Whether another attempt may succeed.
     fn may_pass(&self) -> bool {
         match self {

@@ -55,7 +55,7 @@ struct Details<'a> {
 
 #[skip_serializing_none]
 #[derive(Serialize)]
-struct Message<'a> {
+struct NotificationBody<'a> {
     event: NotifyEvent,
     id: String,
     ts: Timestamp,
@@ -92,7 +92,7 @@ impl Notification<'_> {
         if omitted > 0 {
             details.text += &format!(" Earlier notifications that were left out: {omitted}.");
         }
-        let mut json = serde_json::to_vec(&Message {
+        let mut json = serde_json::to_vec(&NotificationBody {
             event: self.event(),
             id: new_id("evt"),
             ts: clock::now(),

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::delivery::{Delivery, SharedConnector};
 use super::notification::Notification;
-use super::throttle::Throttle;
+use super::throttle::NotifyThrottle;
 use crate::identity::Snapshot;
 use crate::sys::clock::uptime_ms;
 use crate::sys::diagnostics::warn;
@@ -24,7 +24,7 @@ const MAX_CONCURRENT: usize = 4;
 
 pub(crate) struct Notifier {
     runtime: Handle,
-    throttle: Mutex<Throttle>,
+    throttle: Mutex<NotifyThrottle>,
     /// Each receiver has its own queue, so one that is down delays no other.
     queues: Mutex<HashMap<String, Queue>>,
     connector: SharedConnector,

@@ -14,7 +14,7 @@ const MAX_PER_MINUTE: usize = 10;
 
 /// The operator chooses the agents' names, so no agent can make this map grow.
 #[derive(Default)]
-pub(super) struct Throttle(HashMap<String, HashMap<NotifyEvent, History>>);
+pub(super) struct NotifyThrottle(HashMap<String, HashMap<NotifyEvent, History>>);
 
 /// Times are in milliseconds.
 #[derive(Default)]
@@ -27,7 +27,7 @@ struct History {
     omitted: u32,
 }
 
-impl Throttle {
+impl NotifyThrottle {
     /// If `notification` is to be sent, returns how many before it were over the limit.
     pub(super) fn admit(&mut self, notification: &Notification<'_>, now: u64) -> Option<u32> {
         let agent = notification.agent().unwrap_or_default().to_owned();
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_flood_is_cut_off_and_counted_and_leaves_other_agents_alone() {
-        let mut throttle = Throttle::default();
+        let mut throttle = NotifyThrottle::default();
         let mut admit = |agent, now| throttle.admit(&Notification::Suspend { agent }, now);
         assert_eq!((0..25).filter_map(|now| admit("a", now)).count(), 10);
         assert_eq!([admit("b", 30), admit("a", MINUTE_MS)], [Some(0), Some(15)]);
@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_spent_budget_is_repeated_after_an_hour() {
-        let mut throttle = Throttle::default();
+        let mut throttle = NotifyThrottle::default();
         let mut is_sent = |code, minute| {
             let spent = Notification::Budget { agent: "a", service: None, code, detail: "" };
             throttle.admit(&spent, minute * MINUTE_MS).is_some()
@@ -98,7 +98,7 @@ mod tests {
     fn only_a_burst_of_refusals_is_sent() {
         let refusal = Notification::Denial { agent: "a", reason: "", target: None };
         for (period, expected) in [(4000, &[][..]), (1000, &[19, 619])] {
-            let mut throttle = Throttle::default();
+            let mut throttle = NotifyThrottle::default();
             let sent = (0..1000).filter(|n| throttle.admit(&refusal, n * period).is_some());
             assert_eq!(sent.collect::<Vec<_>>(), expected);
         }

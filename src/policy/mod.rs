@@ -57,4 +57,4 @@ pub use model::verdict::Verdict;
 pub(crate) use model::verdict::{AllowReason, Denial, DenyReason, HostMatch};
 pub(crate) use remedy::{Ascii, Remedy, RuleList};
 #[cfg(test)]
-pub(crate) use remedy::{Change, Edit, Place};
+pub(crate) use remedy::{Edit, Place, PolicyChange};

@@ -11,7 +11,7 @@ const MAX_BATCH: usize = 50;
 const MAX_NAME: usize = 1000;
 
 /// One message from a client.
-pub(crate) struct Message<'a> {
+pub(crate) struct McpMessage<'a> {
     /// The JSON of a request's id.
     pub id: Option<&'a str>,
     /// It is `None` for a response.
@@ -21,16 +21,16 @@ pub(crate) struct Message<'a> {
 
 pub(crate) type Subject<'a> = (McpFeature, Cow<'a, str>);
 
-pub(crate) fn messages(body: Json<'_>) -> Result<Vec<Message<'_>>, Detail> {
+pub(crate) fn messages(body: Json<'_>) -> Result<Vec<McpMessage<'_>>, Detail> {
     let batch: Vec<_> =
         body.items().map_or(vec![body], |items| items.take(MAX_BATCH + 1).collect());
     if batch.len() > MAX_BATCH {
         return Err(Detail::BodyTooComplex);
     }
-    batch.into_iter().map(Message::read).collect()
+    batch.into_iter().map(McpMessage::read).collect()
 }
 
-impl<'a> Message<'a> {
+impl<'a> McpMessage<'a> {
     fn read(message: Json<'a>) -> Result<Self, Detail> {
         let message = message.object().ok_or(Detail::UnknownOperation)?;
         let (id, method) = (message.get("id")?, message.text("method")?);
@@ -98,22 +98,22 @@ pub(crate) fn decode_header(value: &str) -> Option<String> {
 
 /// A list in a result, by its key and the key that identifies each of its items.
 #[derive(Clone, Copy)]
-pub(crate) enum List {
+pub(crate) enum ResultList {
     Of(McpFeature),
     Templates,
 }
 
-const LISTS: [(&str, &str, List); 4] = [
-    ("tools", "name", List::Of(McpFeature::Tools)),
-    ("prompts", "name", List::Of(McpFeature::Prompts)),
-    ("resources", "uri", List::Of(McpFeature::Resources)),
-    ("resourceTemplates", "uriTemplate", List::Templates),
+const LISTS: [(&str, &str, ResultList); 4] = [
+    ("tools", "name", ResultList::Of(McpFeature::Tools)),
+    ("prompts", "name", ResultList::Of(McpFeature::Prompts)),
+    ("resources", "uri", ResultList::Of(McpFeature::Resources)),
+    ("resourceTemplates", "uriTemplate", ResultList::Templates),
 ];
 
 /// A server's message without the items of lists that are not `is_kept`. Returns `None` if it has no list.
 pub(crate) fn filter_lists(
     message: &[u8],
-    is_kept: impl Fn(List, &str) -> bool,
+    is_kept: impl Fn(ResultList, &str) -> bool,
 ) -> Result<Option<Vec<u8>>, Detail> {
     let mentions = |key| memchr::memmem::find(message, format!("\"{key}\"").as_bytes()).is_some();
     if !LISTS.iter().any(|(key, ..)| mentions(key)) {

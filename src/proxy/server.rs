@@ -29,7 +29,7 @@ use crate::config::PolicyPaths;
 use crate::config::StatePaths;
 use crate::control::{ControlPlane, LoadedPolicy, Reloader, Role, start_shippers};
 use crate::identity::SnapshotInputs;
-use crate::store::{Launch, Replica, RunEnd, Scope, Store, Token};
+use crate::store::{Launch, Replica, RunEnd, StateScope, Store, Token};
 use crate::sys::files::WatchedFiles;
 use crate::sys::interfaces::local_addresses;
 use crate::tls::{CaFiles, LeafCache};
@@ -174,12 +174,12 @@ impl Server {
             (Role::Run, Some(Token { agent, digest, .. }))
                 if policy.layers.agent(agent).is_ok_and(|(_, own)| !own.acts_for.is_empty()) =>
             {
-                Scope::Actor { root: digest.clone() }
+                StateScope::Actor { root: digest.clone() }
             }
             (Role::Run, Some(Token { agent, digest, .. })) => {
-                Scope::Agent { agent: agent.clone(), root: Some(digest.clone()) }
+                StateScope::Agent { agent: agent.clone(), root: Some(digest.clone()) }
             }
-            _ => Scope::All,
+            _ => StateScope::All,
         };
         let inputs = SnapshotInputs {
             policy: Arc::clone(&policy),

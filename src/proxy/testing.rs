@@ -18,7 +18,7 @@ use crate::control::ControlPlane;
 use crate::identity::{ListenerAuth, Peer, SnapshotInputs};
 use crate::policy::{RequestPath, Scheme};
 use crate::secrets::Vault;
-use crate::store::{Location, Replica, Scope, Store, Token};
+use crate::store::{Location, Replica, StateScope, Store, Token};
 use crate::sys::digest::Digest;
 use crate::upstream::{Connector, IssuerKeys, Resolver};
 
@@ -52,9 +52,14 @@ impl Stages {
         };
         let store = Store::open(&Location::File(folder.path().join("store.db"))).unwrap();
         let (log, records) = AuditLog::in_memory();
-        let control =
-            ControlPlane::start(inputs, store, Scope::All, Replica::default(), Arc::clone(&log))
-                .unwrap();
+        let control = ControlPlane::start(
+            inputs,
+            store,
+            StateScope::All,
+            Replica::default(),
+            Arc::clone(&log),
+        )
+        .unwrap();
         let authorizer = Authorizer {
             recorder: Arc::new(Recorder::new(log, Arc::clone(&control), None)),
             issuer_keys: IssuerKeys::new(

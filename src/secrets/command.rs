@@ -44,7 +44,7 @@ pub(crate) struct CommandSecret {
 /// All times are those of [`uptime_ms`], which neither jumps nor stops while the machine sleeps.
 #[derive(Default)]
 struct State {
-    current: Option<Current>,
+    current: Option<CachedSecret>,
     previous: VecDeque<Arc<Secret>>,
     /// Why the latest run gave no value.
     failure: Option<Failure>,
@@ -53,7 +53,7 @@ struct State {
     next_run: u64,
 }
 
-struct Current {
+struct CachedSecret {
     secret: Arc<Secret>,
     /// From this time, a request starts a run.
     renew_at: u64,
@@ -93,8 +93,9 @@ impl CommandSecret {
                 return;
             }
             self.start(&mut state);
-            let is_good =
-                |current: &Current| now < current.wait_at && !current.rejected_for.contains(agent);
+            let is_good = |current: &CachedSecret| {
+                now < current.wait_at && !current.rejected_for.contains(agent)
+            };
             if state.current.as_ref().is_some_and(is_good) {
                 return;
             }
@@ -183,14 +184,14 @@ impl CommandSecret {
         }
     }
 
-    fn schedule(&self, secret: Secret) -> Current {
+    fn schedule(&self, secret: Secret) -> CachedSecret {
         let left =
             |expires| Timestamp::now().duration_until(expires).try_into().unwrap_or_default();
         let lifetime = millis(
             secret.expires.map(left).into_iter().chain(self.ttl).min().unwrap_or(DEFAULT_TTL),
         );
         let expires_at = uptime_ms() + lifetime;
-        Current {
+        CachedSecret {
             secret: Arc::new(secret),
             renew_at: expires_at - lifetime / 3,
             wait_at: expires_at - (lifetime / 10).min(MAX_EXPIRY_MARGIN_MS),
@@ -201,10 +202,10 @@ impl CommandSecret {
 }
 
 impl State {
-    fn store(&mut self, result: Result<Current, Failure>) -> Result<(), Failure> {
+    fn store(&mut self, result: Result<CachedSecret, Failure>) -> Result<(), Failure> {
         self.failure = result.as_ref().err().cloned();
         let new = result?;
-        let is_different = |old: &Current| old.secret.plain != new.secret.plain;
+        let is_different = |old: &CachedSecret| old.secret.plain != new.secret.plain;
         if let Some(old) = self.current.take().filter(is_different) {
             self.previous.truncate(MAX_PREVIOUS - 1);
             self.previous.push_front(old.secret);

@@ -16,7 +16,7 @@ use crate::tls::ListenerTls;
 /// Each secret and key that a policy refers to, or the error from reading it.
 #[derive(Default)]
 pub(crate) struct Vault {
-    secrets: BTreeMap<Arc<str>, Result<Entry, String>>,
+    secrets: BTreeMap<Arc<str>, Result<SecretSlot, String>>,
     listener: Option<Result<ListenerTls, String>>,
     parent: Option<Result<Arc<ParentProxy>, String>>,
     receivers: Vec<Result<Arc<Receiver>, String>>,
@@ -24,7 +24,7 @@ pub(crate) struct Vault {
     export_error: Option<String>,
 }
 
-enum Entry {
+enum SecretSlot {
     Stored(Arc<Secret>),
     Command(Arc<CommandSecret>),
 }
@@ -48,11 +48,11 @@ impl Vault {
     ) -> Self {
         let secrets = policy.layers.definitions.secrets.iter().map(|(name, config)| {
             let entry = match &config.source {
-                ValueSource::Stored(source) => Entry::read(config, source, sources),
+                ValueSource::Stored(source) => SecretSlot::read(config, source, sources),
                 ValueSource::Command { argv, ttl } => {
                     paths.resolve_command(policy, argv).map(|command| {
-                        Entry::Command(match previous.secrets.get(name) {
-                            Some(Ok(Entry::Command(old)))
+                        SecretSlot::Command(match previous.secrets.get(name) {
+                            Some(Ok(SecretSlot::Command(old)))
                                 if old.config.text == config.text && old.command == command =>
                             {
                                 Arc::clone(old)
@@ -81,7 +81,7 @@ impl Vault {
     /// Makes sure that the secret can be read, by running its command if it has one.
     pub(crate) async fn load(&self, name: &str) -> Result<(), String> {
         match self.secrets.get(name) {
-            Some(Ok(Entry::Command(command))) => {
+            Some(Ok(SecretSlot::Command(command))) => {
                 command.load().await.map_err(|failure| failure.message)
             }
             _ => self.check(name),
@@ -95,7 +95,7 @@ impl Vault {
 
     /// Renews the secret if that is due. This waits only if `agent` has no good value meanwhile.
     pub(crate) async fn renew(&self, name: &str, agent: &str) {
-        if let Some(Ok(Entry::Command(command))) = self.secrets.get(name) {
+        if let Some(Ok(SecretSlot::Command(command))) = self.secrets.get(name) {
             command.renew(agent).await;
         }
     }
@@ -103,11 +103,11 @@ impl Vault {
     pub(crate) fn injection(&self, rule: &Arc<SecretRule>) -> Result<Injection, Denial> {
         let unavailable = |detail| Denial::with_detail(DenyReason::SecretUnavailable, detail);
         let (secret, command) = match self.secrets.get(&rule.name) {
-            Some(Ok(Entry::Stored(secret))) if secret.has_expired() => {
+            Some(Ok(SecretSlot::Stored(secret))) if secret.has_expired() => {
                 return Err(unavailable(Detail::SecretExpired));
             }
-            Some(Ok(Entry::Stored(secret))) => (Arc::clone(secret), None),
-            Some(Ok(Entry::Command(command))) => {
+            Some(Ok(SecretSlot::Stored(secret))) => (Arc::clone(secret), None),
+            Some(Ok(SecretSlot::Command(command))) => {
                 (command.current().map_err(unavailable)?, Some(Arc::clone(command)))
             }
             Some(Err(_)) | None => return Err(DenyReason::SecretUnavailable.into()),
@@ -118,8 +118,8 @@ impl Vault {
     /// Each value of the secret that an origin may still know.
     pub(crate) fn known_values(&self, name: &str) -> Vec<Arc<Secret>> {
         match self.secrets.get(name) {
-            Some(Ok(Entry::Stored(secret))) => vec![Arc::clone(secret)],
-            Some(Ok(Entry::Command(command))) => command.known_values(),
+            Some(Ok(SecretSlot::Stored(secret))) => vec![Arc::clone(secret)],
+            Some(Ok(SecretSlot::Command(command))) => command.known_values(),
             Some(Err(_)) | None => Vec::new(),
         }
     }
@@ -151,7 +151,7 @@ impl Vault {
     }
 }
 
-impl Entry {
+impl SecretSlot {
     fn read(
         config: &SecretConfig,
         source: &CredentialSource,

@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::Store;
-use super::changes::Kind;
+use super::changes::ChangeKind;
 use super::sql::Row;
 use crate::sys::digest::Digest;
 
@@ -91,7 +91,7 @@ impl Store {
                 "UPDATE api_keys SET revoked = ?1 WHERE revoked IS NULL AND id IN ({keys}) RETURNING *";
             let revoked: Vec<ApiKey> = self.rows_by_key(sql, &[&self.now()], ids, read)?;
             // From this entry, running proxies repeat the revocation after a backup is restored.
-            revoked.iter().try_for_each(|key| self.log_change(Kind::Revocation, "", &key.id))?;
+            revoked.iter().try_for_each(|key| self.log_change(ChangeKind::Revocation, "", &key.id))?;
             Ok(revoked)
         })
     }

@@ -6,7 +6,7 @@ use strum::IntoStaticStr;
 
 use super::Store;
 use super::sql::{Bind, Row};
-use super::state::Scope;
+use super::state::StateScope;
 
 /// The log has every one of this many latest revisions. The migration's triggers hold the same
 /// number.
@@ -14,7 +14,7 @@ pub(super) const RETAINED_REVISIONS: i64 = 10_000;
 
 /// A point in one history of the store. After a restore, revisions are used again with new stamps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Position {
+pub(super) struct ChangePosition {
     pub revision: i64,
     stamp: i64,
 }
@@ -22,7 +22,7 @@ pub(super) struct Position {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub(super) enum Kind {
+pub(super) enum ChangeKind {
     /// The first entry of a store.
     Start,
     Token,
@@ -37,33 +37,33 @@ pub(super) enum Kind {
     Restore,
 }
 
-impl Kind {
+impl ChangeKind {
     /// Whether entries of this kind stay in the log for ever.
     pub(super) fn is_permanent(self) -> bool {
         matches!(self, Self::Suspension | Self::Revocation | Self::Restore)
     }
 }
 
-pub(super) struct Change {
-    pub position: Position,
-    pub kind: Kind,
+pub(super) struct StoreChange {
+    pub position: ChangePosition,
+    pub kind: ChangeKind,
     pub agent: String,
-    /// A token's digest for [`Kind::Token`], and otherwise an id.
+    /// A token's digest for [`ChangeKind::Token`], and otherwise an id.
     pub subject: String,
 }
 
 /// A SQL condition for an entry that concerns every agent, or the agent `?2` if that is not null.
-fn in_scope(scope: &Scope) -> &'static str {
+fn in_scope(scope: &StateScope) -> &'static str {
     if scope.agent().is_some() { "agent IN (?2, '')" } else { "?2 IS NULL" }
 }
 
 impl Store {
-    pub(super) fn latest_position(&self) -> anyhow::Result<Position> {
+    pub(super) fn latest_position(&self) -> anyhow::Result<ChangePosition> {
         let sql = "SELECT revision, stamp FROM changes ORDER BY revision DESC LIMIT 1";
         self.row(sql, &[], read_position)?.context("the store's change log is empty")
     }
 
-    pub(super) fn has_position(&self, position: Position) -> anyhow::Result<bool> {
+    pub(super) fn has_position(&self, position: ChangePosition) -> anyhow::Result<bool> {
         let sql = "SELECT revision, stamp FROM changes WHERE revision = ?1";
         Ok(self.row(sql, &[&position.revision], read_position)? == Some(position))
     }
@@ -72,8 +72,8 @@ impl Store {
     pub(super) fn changes_after(
         &self,
         revision: i64,
-        scope: &Scope,
-    ) -> anyhow::Result<Vec<Change>> {
+        scope: &StateScope,
+    ) -> anyhow::Result<Vec<StoreChange>> {
         let in_scope = in_scope(scope);
         let sql =
             format!("SELECT * FROM changes WHERE revision > ?1 AND {in_scope} ORDER BY revision");
@@ -84,9 +84,9 @@ impl Store {
     pub(super) fn permanent_changes_after(
         &self,
         revision: i64,
-        scope: &Scope,
+        scope: &StateScope,
         limit: usize,
-    ) -> anyhow::Result<Vec<Change>> {
+    ) -> anyhow::Result<Vec<StoreChange>> {
         let in_scope = in_scope(scope);
         let sql = format!(
             "SELECT * FROM changes WHERE revision > ?1 AND {in_scope}
@@ -99,18 +99,23 @@ impl Store {
     }
 
     /// Adds an entry that no trigger writes.
-    pub(super) fn log_change(&self, kind: Kind, agent: &str, subject: &str) -> anyhow::Result<()> {
+    pub(super) fn log_change(
+        &self,
+        kind: ChangeKind,
+        agent: &str,
+        subject: &str,
+    ) -> anyhow::Result<()> {
         let params: &[&dyn Bind] = &[&<&str>::from(kind), &agent, &subject];
         self.execute("INSERT INTO changes (kind, agent, subject) VALUES (?1, ?2, ?3)", params)
     }
 }
 
-fn read_position(row: &Row) -> anyhow::Result<Position> {
-    Ok(Position { revision: row.get("revision")?, stamp: row.get("stamp")? })
+fn read_position(row: &Row) -> anyhow::Result<ChangePosition> {
+    Ok(ChangePosition { revision: row.get("revision")?, stamp: row.get("stamp")? })
 }
 
-fn read(row: &Row) -> anyhow::Result<Change> {
-    Ok(Change {
+fn read(row: &Row) -> anyhow::Result<StoreChange> {
+    Ok(StoreChange {
         position: read_position(row)?,
         kind: row.get("kind")?,
         agent: row.get("agent")?,

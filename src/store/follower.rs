@@ -6,20 +6,20 @@ use std::collections::VecDeque;
 use foldhash::HashSet;
 
 use super::Store;
-use super::changes::{Change, Kind, Position, RETAINED_REVISIONS};
+use super::changes::{ChangeKind, ChangePosition, RETAINED_REVISIONS, StoreChange};
 use super::sql::Transaction;
-use super::state::{Scope, StoreUpdate};
+use super::state::{StateScope, StoreUpdate};
 
 /// A process remembers this many of the latest revocations.
 const MAX_REVOCATIONS: usize = 100_000;
 
 pub(crate) struct Follower {
-    scope: Scope,
+    scope: StateScope,
     /// The latest entry at the last read.
-    position: Option<Position>,
+    position: Option<ChangePosition>,
     /// The latest permanent entry in `scope`. A store that has this entry has lost no revocation
     /// and no suspension.
-    last_permanent: Option<Position>,
+    last_permanent: Option<ChangePosition>,
     needs_full_read: bool,
     /// The ids of revoked tokens, grants and API keys, oldest first.
     revoked: VecDeque<String>,
@@ -47,15 +47,15 @@ pub(crate) struct Restore {
 }
 
 /// One consistent read of the store.
-struct Reading {
-    latest: Position,
-    changes: Vec<Change>,
+struct StoreRead {
+    latest: ChangePosition,
+    changes: Vec<StoreChange>,
     update: StoreUpdate,
 }
 
 impl Follower {
     /// The first poll reads everything in `scope`.
-    pub(crate) fn new(scope: Scope) -> Self {
+    pub(crate) fn new(scope: StateScope) -> Self {
         Self {
             scope,
             position: None,
@@ -66,7 +66,7 @@ impl Follower {
         }
     }
 
-    pub(crate) fn scope(&self) -> &Scope {
+    pub(crate) fn scope(&self) -> &StateScope {
         &self.scope
     }
 
@@ -91,7 +91,7 @@ impl Follower {
     }
 
     /// Returns `None` if the store's history does not continue the history that was read before.
-    fn read(&self, store: &Store) -> anyhow::Result<Option<Reading>> {
+    fn read(&self, store: &Store) -> anyhow::Result<Option<StoreRead>> {
         let latest = store.latest_position()?;
         store.db.check_complete()?;
         let retained =
@@ -104,18 +104,18 @@ impl Follower {
         let after = self.position.map_or(0, |known| known.revision);
         Ok(Some(if retained.is_some() && !self.needs_full_read {
             let changes = store.changes_after(after, &self.scope)?;
-            Reading { latest, update: store.read_changed(&changes, &self.scope)?, changes }
+            StoreRead { latest, update: store.read_changed(&changes, &self.scope)?, changes }
         } else {
             let changes = store.permanent_changes_after(after, &self.scope, MAX_REVOCATIONS)?;
-            Reading { latest, update: StoreUpdate::Full(store.read_all(&self.scope)?), changes }
+            StoreRead { latest, update: StoreUpdate::Full(store.read_all(&self.scope)?), changes }
         }))
     }
 
-    fn advance(&mut self, Reading { latest, changes, update }: Reading) -> StoreUpdate {
+    fn advance(&mut self, StoreRead { latest, changes, update }: StoreRead) -> StoreUpdate {
         (self.position, self.needs_full_read) = (Some(latest), false);
         for change in changes.into_iter().filter(|change| change.kind.is_permanent()) {
             self.last_permanent = Some(change.position);
-            if change.kind == Kind::Revocation {
+            if change.kind == ChangeKind::Revocation {
                 self.revoked.push_back(change.subject);
             }
         }
@@ -149,7 +149,7 @@ impl Follower {
             }
             suspended.sort();
             // With this entry, a later backup of the old history is also seen to differ.
-            store.log_change(Kind::Restore, "", "")?;
+            store.log_change(ChangeKind::Restore, "", "")?;
             let known_revision = self.position.map_or(0, |known| known.revision);
             let restore = Restore { known_revision, found_revision, revoked, suspended };
             let logged = store.permanent_changes_after(0, &self.scope, MAX_REVOCATIONS)?;
@@ -157,7 +157,7 @@ impl Follower {
         })?;
         // The new history may hold revocations that this process has not read.
         let known: HashSet<_> = self.revoked.iter().cloned().collect();
-        let revoked = logged.into_iter().filter(|change| change.kind == Kind::Revocation);
+        let revoked = logged.into_iter().filter(|change| change.kind == ChangeKind::Revocation);
         self.revoked.extend(revoked.map(|change| change.subject).filter(|id| !known.contains(id)));
         (self.position, self.last_permanent) = (Some(latest), Some(latest));
         self.request_full_read();

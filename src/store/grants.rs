@@ -5,7 +5,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Store;
-use super::changes::Kind;
+use super::changes::ChangeKind;
 use super::skew::Current;
 use super::sql::Row;
 
@@ -77,7 +77,7 @@ impl Store {
             let revoked: Vec<Grant> = self.rows_by_key(sql, &[], ids, read)?;
             // A trigger could not tell a revocation from the deletion of an expired grant.
             for grant in &revoked {
-                self.log_change(Kind::Revocation, &grant.agent, &grant.id)?;
+                self.log_change(ChangeKind::Revocation, &grant.agent, &grant.id)?;
             }
             Ok(revoked)
         })

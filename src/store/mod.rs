@@ -45,13 +45,13 @@ pub(crate) use runs::{ChangedFiles, Launch, RunEnd, RunRecord, RunState};
 pub(crate) use shared_chains::{ChainExtension, SharedChain};
 #[cfg(test)]
 pub(crate) use skew::testing::StoreWithClock;
-pub(crate) use state::{ChangedKeys, Scope, StoreUpdate, StoredState};
+pub(crate) use state::{ChangedKeys, StateScope, StoreUpdate, StoredState};
 pub(crate) use tokens::{Delegation, Token};
 pub(crate) use usage::{USAGE_BATCH, Usage, UsageTable};
 
 use postgres::Postgres;
 use skew::Clock;
-use sql::{Bind, Database, Purpose, Row, Transaction};
+use sql::{Bind, ConnectionPurpose, Database, Row, Transaction};
 use sqlite::Sqlite;
 
 /// The most keys in one query. Both databases limit the number of a query's parameters.
@@ -68,20 +68,20 @@ impl Store {
     /// Opens the store, and creates it first if it does not exist.
     pub(crate) fn open(location: &Location) -> anyhow::Result<Self> {
         location.file().into_iter().for_each(Sqlite::make_file);
-        Self::connect(location, Purpose::Command)
+        Self::connect(location, ConnectionPurpose::Command)
     }
 
     /// Like [`Self::open`], but fails rather than take a connection that is kept for commands.
     pub(crate) fn open_for_proxy(location: &Location) -> anyhow::Result<Self> {
         location.file().into_iter().for_each(Sqlite::make_file);
-        Self::connect(location, Purpose::Proxy)
+        Self::connect(location, ConnectionPurpose::Proxy)
     }
 
     pub(crate) fn open_if_present(location: &Location) -> anyhow::Result<Option<Self>> {
-        location.exists().then(|| Self::connect(location, Purpose::Command)).transpose()
+        location.exists().then(|| Self::connect(location, ConnectionPurpose::Command)).transpose()
     }
 
-    fn connect(location: &Location, purpose: Purpose) -> anyhow::Result<Self> {
+    fn connect(location: &Location, purpose: ConnectionPurpose) -> anyhow::Result<Self> {
         let connect = || {
             let db: Box<dyn Database> = match location {
                 Location::File(path) => Box::new(Sqlite::open(path)?),

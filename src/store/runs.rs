@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use super::changes::Kind;
+use super::changes::ChangeKind;
 use super::replicas::host_name;
 use super::sql::{Bind, Row};
 use super::{Labels, Store, Token};
@@ -115,7 +115,7 @@ impl Store {
                        RETURNING agent, digest";
             let read = |row: &Row| Ok((row.get::<String>("agent")?, row.get::<String>("digest")?));
             let Some((agent, digest)) = self.row(sql, &[&id, &by], read)? else { return Ok(false) };
-            self.log_change(Kind::Token, &agent, &digest).map(|()| true)
+            self.log_change(ChangeKind::Token, &agent, &digest).map(|()| true)
         })
     }
 

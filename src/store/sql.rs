@@ -44,7 +44,7 @@ pub(super) type ChangeCallback = Box<dyn Fn() + Send + Sync>;
 
 /// What a connection to the store is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum ConnectionPurpose {
     /// One command or one console action, after which the connection is closed.
     Command,
     /// A proxy, which holds the connection for as long as it runs.

@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 
 use foldhash::{HashMap, HashSet};
 
-use super::changes::{Change, Kind};
+use super::changes::{ChangeKind, StoreChange};
 use super::sql::Transaction;
 use super::{ApprovalDecision, Grant, ReplicaStatus, Store, Token};
 
 /// The part of the store that a process needs.
 #[derive(Clone, Debug)]
-pub(crate) enum Scope {
+pub(crate) enum StateScope {
     All,
     /// One agent's grants, suspension and approvals. The only tokens are those of the sub-agents
     /// under `root`.
@@ -25,7 +25,7 @@ pub(crate) enum Scope {
     },
 }
 
-impl Scope {
+impl StateScope {
     pub(crate) fn agent(&self) -> Option<&str> {
         match self {
             Self::All | Self::Actor { .. } => None,
@@ -96,19 +96,19 @@ pub(crate) struct ChangedKeys {
 impl Store {
     /// One agent's state, without any token.
     pub(crate) fn read_agent(&self, agent: &str) -> anyhow::Result<StoredState> {
-        self.read_all(&Scope::Agent { agent: agent.to_owned(), root: None })
+        self.read_all(&StateScope::Agent { agent: agent.to_owned(), root: None })
     }
 
-    pub(super) fn read_all(&self, scope: &Scope) -> anyhow::Result<StoredState> {
+    pub(super) fn read_all(&self, scope: &StateScope) -> anyhow::Result<StoredState> {
         self.transaction(Transaction::Snapshot, || {
             let mut state = StoredState::default();
             match scope {
-                Scope::All | Scope::Actor { .. } => {
+                StateScope::All | StateScope::Actor { .. } => {
                     state.tokens = self.live_tokens_by_page()?;
                     state.tokens.retain(|token| scope.has_token(token));
                     (state.grants, state.suspended) = (self.live_grants()?, self.suspended()?);
                 }
-                Scope::Agent { agent, root } => {
+                StateScope::Agent { agent, root } => {
                     if let Some(root) = root {
                         state.tokens = self.live_sub_agents(agent, root)?;
                     }
@@ -127,17 +127,19 @@ impl Store {
     /// Reads the rows that `changes` refer to.
     pub(super) fn read_changed(
         &self,
-        changes: &[Change],
-        scope: &Scope,
+        changes: &[StoreChange],
+        scope: &StateScope,
     ) -> anyhow::Result<StoreUpdate> {
         let mut changed = ChangedKeys::default();
-        for Change { kind, agent, subject, .. } in changes {
+        for StoreChange { kind, agent, subject, .. } in changes {
             match kind {
-                Kind::Token => changed.token_digests.extend([subject.clone()]),
-                Kind::Grant | Kind::Suspension => changed.agents.extend([agent.clone()]),
-                Kind::Approval => changed.approvals.extend([subject.clone()]),
-                Kind::Replica => changed.listeners = true,
-                Kind::Start | Kind::Revocation | Kind::Restore => {}
+                ChangeKind::Token => changed.token_digests.extend([subject.clone()]),
+                ChangeKind::Grant | ChangeKind::Suspension => {
+                    changed.agents.extend([agent.clone()])
+                }
+                ChangeKind::Approval => changed.approvals.extend([subject.clone()]),
+                ChangeKind::Replica => changed.listeners = true,
+                ChangeKind::Start | ChangeKind::Revocation | ChangeKind::Restore => {}
             }
         }
         let mut current = StoredState {

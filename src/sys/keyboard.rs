@@ -18,7 +18,7 @@ pub(crate) struct Keyboard {
     original: Termios,
 }
 
-pub(crate) enum Input {
+pub(crate) enum KeyboardInput {
     Key(char),
     /// Ctrl-C or Ctrl-D was pressed, or the terminal has closed.
     End,
@@ -40,7 +40,7 @@ impl Keyboard {
 
     /// Waits for up to `timeout`. Pasted text, and the escape sequence of a key such as an arrow,
     /// arrive as several bytes at once and count as no key.
-    pub(crate) fn read(&self, timeout: Duration) -> io::Result<Option<Input>> {
+    pub(crate) fn read(&self, timeout: Duration) -> io::Result<Option<KeyboardInput>> {
         let (stdin, timeout) = (stdin(), Timespec::try_from(timeout).map_err(io::Error::other)?);
         match poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&timeout)) {
             Ok(0) | Err(Errno::INTR) => return Ok(None),
@@ -49,8 +49,8 @@ impl Keyboard {
         let mut buffer = [0; 256];
         let length = read(&stdin, &mut buffer)?;
         Ok(match buffer[..length] {
-            [] | [CTRL_C | CTRL_D, ..] => Some(Input::End),
-            [key] => Some(Input::Key(key.to_ascii_lowercase().into())),
+            [] | [CTRL_C | CTRL_D, ..] => Some(KeyboardInput::End),
+            [key] => Some(KeyboardInput::Key(key.to_ascii_lowercase().into())),
             _ => None,
         })
     }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use tracing::Level;
 
-use super::diagnostics::{self, Line};
+use super::diagnostics::{self, DiagnosticLine};
 
 /// Escapes every character that a terminal would act on or would not display.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
@@ -49,7 +49,7 @@ pub(crate) fn plural(count: impl fmt::Display, noun: &str) -> String {
 /// inside a proxy uses the macros of [`diagnostics`] instead.
 pub(crate) fn notice(text: impl fmt::Display) {
     for line in text.to_string().split('\n') {
-        diagnostics::print(&Line::new(Level::INFO, line));
+        diagnostics::print(&DiagnosticLine::new(Level::INFO, line));
     }
 }
 

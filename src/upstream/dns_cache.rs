@@ -13,9 +13,9 @@ use crate::policy::Host;
 const CAPACITY: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct DnsCache(DashMap<Host, Entry, RandomState>);
+pub(super) struct DnsCache(DashMap<Host, CachedAnswer, RandomState>);
 
-struct Entry {
+struct CachedAnswer {
     answer: Resolution,
     /// The agent that caused the look-up. The upstream proxy's name has none.
     agent: Option<Arc<str>>,
@@ -32,7 +32,7 @@ impl DnsCache {
         if self.0.len() >= CAPACITY {
             self.evict();
         }
-        self.0.insert(host, Entry { answer, agent });
+        self.0.insert(host, CachedAnswer { answer, agent });
     }
 
     /// Removes the expired entries, and those of the agent that has the most, so that one agent's

@@ -10,7 +10,8 @@ use utoipa::ToSchema;
 
 use crate::api::error::{ApiError, ApiResult};
 use crate::api::log::{
-    DecisionFilters, EventFilters, Explanation, Feed, LogQuery, LogRecord, Page, Summary, explain,
+    DecisionFilters, EventFilters, Explanation, Feed, LogQuery, LogRecord, PageParams, Summary,
+    explain,
 };
 use crate::api::request::JsonObject;
 use crate::api::state::Call;
@@ -48,7 +49,7 @@ pub(in crate::api) struct EventPage {
 ///
 /// A record whose `event` is `suppressed` counts refusals that were too many to record.
 #[utoipa::path(
-    get, path = "/v1/decisions", params(DecisionFilters, Page),
+    get, path = "/v1/decisions", params(DecisionFilters, PageParams),
     responses((status = 200, description = "A page of decisions", body = DecisionPage))
 )]
 pub(in crate::api) async fn list_decisions(
@@ -112,7 +113,7 @@ fn to_csv(log: &LogSource, filter: &RecordFilter) -> ApiResult<(Vec<u8>, Partial
 
 /// What operators and programs did, newest first.
 #[utoipa::path(
-    get, path = "/v1/events", params(EventFilters, Page),
+    get, path = "/v1/events", params(EventFilters, PageParams),
     responses((status = 200, description = "A page of events", body = EventPage))
 )]
 pub(in crate::api) async fn list_events(

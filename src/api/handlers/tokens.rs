@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::mint_request::MintRequest;
 use crate::api::error::{ApiError, ApiResult};
-use crate::api::log::Page;
+use crate::api::log::PageParams;
 use crate::api::request::JsonObject;
 use crate::api::state::Call;
 use crate::control::TokenView;
@@ -89,7 +89,7 @@ pub(in crate::api) async fn list_tokens(
     Extension(call): Extension<Call>,
     Query(TokenQuery { agent, limit, cursor }): Query<TokenQuery>,
 ) -> ApiResult<Response> {
-    let limit = Page::parse_limit(limit.as_deref()).map_err(ApiError::bad_request)?;
+    let limit = PageParams::parse_limit(limit.as_deref()).map_err(ApiError::bad_request)?;
     let Json(tokens) = call
         .answer(move |call| {
             let mut tokens = call.api.read_store(|store| match (only_minted_by(call), &agent) {

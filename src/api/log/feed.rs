@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::paging::Page;
+use super::paging::PageParams;
 use super::record::LogRecord;
 use super::timeline::{Chart, Timeline};
 use crate::audit::read::{
@@ -154,7 +154,8 @@ impl FeedReader {
         let fraction_read =
             progress.done.load(Relaxed) as f64 / progress.total.load(Relaxed).max(1) as f64;
         let latest = self.latest.entries().iter().collect();
-        let (entries, next) = Page::first(MAX_ENTRIES).select(latest, |entry| entry.decision.ts);
+        let (entries, next) =
+            PageParams::first(MAX_ENTRIES).select(latest, |entry| entry.decision.ts);
         let entries = entries.into_iter().map(LogRecord::of_entry).collect();
         let progress = (!is_complete).then_some(fraction_read.min(1.0));
         Ok(Feed { summary: self.summary(), entries, next, progress })

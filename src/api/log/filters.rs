@@ -7,7 +7,7 @@ use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::{ArrayBuilder, Required};
 use utoipa::{IntoParams, PartialSchema};
 
-use super::paging::Page;
+use super::paging::PageParams;
 use crate::api::error::{ApiError, ApiResult};
 use crate::api::state::Call;
 use crate::audit::read::{EventFilter, RecordFilter};
@@ -38,12 +38,12 @@ impl<S: Sync> FromRequestParts<S> for LogQuery {
 
 impl LogQuery {
     /// Removes `limit` and `cursor`, which are otherwise refused as unknown filters.
-    pub(in crate::api) fn take_page(&mut self) -> ApiResult<Page> {
+    pub(in crate::api) fn take_page(&mut self) -> ApiResult<PageParams> {
         let [limit, cursor] = ["limit", "cursor"].map(|name| {
             let at = self.0.iter().position(|(own, _)| own == name)?;
             Some(self.0.remove(at).1)
         });
-        Page::parse(limit.as_deref(), cursor.as_deref()).map_err(ApiError::bad_request)
+        PageParams::parse(limit.as_deref(), cursor.as_deref()).map_err(ApiError::bad_request)
     }
 
     pub(in crate::api) fn decision_filter(&self, call: &Call) -> ApiResult<RecordFilter> {

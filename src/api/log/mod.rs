@@ -11,6 +11,6 @@ mod tunnels;
 pub(super) use explain::{Explanation, explain};
 pub(super) use feed::{Feed, FeedCache, Summary};
 pub(super) use filters::{DecisionFilters, EventFilters, LogQuery};
-pub(super) use paging::Page;
+pub(super) use paging::PageParams;
 pub(super) use record::LogRecord;
 pub(super) use tunnels::{OpenTunnels, Tunnels};

@@ -12,7 +12,7 @@ const MAX_SAME_TIME: usize = 50_000;
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(in crate::api) struct Page {
+pub(in crate::api) struct PageParams {
     /// The most items in the page
     #[param(required = false, minimum = 1, maximum = 1000, default = 100)]
     limit: usize,
@@ -21,7 +21,7 @@ pub(in crate::api) struct Page {
     cursor: Option<(Timestamp, usize)>,
 }
 
-impl Page {
+impl PageParams {
     pub(in crate::api) fn parse(limit: Option<&str>, cursor: Option<&str>) -> Result<Self, String> {
         let parse_cursor = |text: &str| {
             let (time, sent) = text.split_once('_')?;
@@ -86,7 +86,7 @@ mod tests {
         for limit in ["1", "2", "3", "9", "10"] {
             let (mut seen, mut cursor) = (Vec::new(), None::<String>);
             loop {
-                let page = Page::parse(Some(limit), cursor.as_deref()).unwrap();
+                let page = PageParams::parse(Some(limit), cursor.as_deref()).unwrap();
                 let mut period = log.clone();
                 period.retain(|(_, time)| page.until(None).is_none_or(|until| *time < until));
                 let latest = period.split_off(period.len().saturating_sub(page.needed()));

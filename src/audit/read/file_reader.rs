@@ -24,7 +24,7 @@ use crate::store::SharedChain;
 pub(super) struct FileReader {
     log_files: LogFiles,
     since: Option<Timestamp>,
-    cursors: Vec<Cursor>,
+    cursors: Vec<FileCursor>,
     by_identity: HashMap<PathBuf, usize>,
     instances: HashSet<String>,
     /// For each cursor with more to read: a lower bound on its next record's timestamp and sequence
@@ -34,7 +34,7 @@ pub(super) struct FileReader {
     seen: Option<SeenRecords>,
 }
 
-struct Cursor {
+struct FileCursor {
     file: LogFile,
     open: Option<Box<OpenFile>>,
     position: ReadPosition,
@@ -81,10 +81,10 @@ impl FileReader {
                 self.instances.extend(file.instance().cloned());
                 let shared = file.instance().and_then(|instance| shared.get(instance));
                 let is_shared = shared.is_some_and(|chain| is_shared(&file, files.peek(), chain));
-                self.cursors.push(Cursor {
+                self.cursors.push(FileCursor {
                     shared_through: shared.map_or(0, |chain| chain.head.seq),
                     is_complete: is_shared,
-                    ..Cursor::new(file.clone(), self.since.filter(|_| !is_shared))
+                    ..FileCursor::new(file.clone(), self.since.filter(|_| !is_shared))
                 });
             }
             let cursor = &mut self.cursors[index];
@@ -151,7 +151,7 @@ impl Iterator for FileReader {
     }
 }
 
-impl Cursor {
+impl FileCursor {
     fn new(file: LogFile, since: Option<Timestamp>) -> Self {
         // Read the size first, so that data appended after the end time is checked counts as
         // growth.

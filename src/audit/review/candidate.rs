@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::recorded::{self, RecordedRequest};
-use super::recorded_rights::{RecordedRights, Scope};
+use super::recorded_rights::{CredentialScope, RecordedRights};
 use super::skip_reason::SkipReason;
 use crate::audit::read::{Field, Record};
 use crate::policy::{
@@ -28,7 +28,7 @@ const SUGGESTIBLE_REASONS: [&str; 9] = [
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Candidate<'a> {
     pub target: Target,
-    scope: Scope<'a>,
+    scope: CredentialScope<'a>,
     /// The TLS server name that caused a tunnel to be closed.
     sni: Option<Host>,
     /// A setting of the session, or of the token, caused the decision.
@@ -115,7 +115,7 @@ impl<'a> Candidate<'a> {
 
     /// Whether the credential would get a service that is added to its agent.
     pub(super) fn has_agents_services(&self) -> bool {
-        let Scope { session, tool, tools, .. } = &self.scope;
+        let CredentialScope { session, tool, tools, .. } = &self.scope;
         session.is_none() && tool.is_none() && tools.is_none()
     }
 
@@ -127,7 +127,7 @@ impl<'a> Candidate<'a> {
         credentials: &mut RecordedRights<'a>,
     ) -> Result<ListLocation, SkipReason> {
         let without_own_tools =
-            Scope { tools: self.scope.tools.map(|_| "{}"), ..self.scope.clone() };
+            CredentialScope { tools: self.scope.tools.map(|_| "{}"), ..self.scope.clone() };
         let inherited = credentials.get(&without_own_tools).ok_or(SkipReason::ScopeRemoved)?;
         if is_listed(&inherited, &self.target, addresses)
             || !inherited.network_tools().eq(rights.network_tools())

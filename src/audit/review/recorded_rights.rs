@@ -13,7 +13,7 @@ use crate::store::Token;
 
 /// What sets one of an agent's credentials apart from the others.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Scope<'a> {
+pub(super) struct CredentialScope<'a> {
     pub session: Option<String>,
     pub tool: Option<Tool>,
     /// The token's own `tools` block.
@@ -27,7 +27,7 @@ pub(crate) struct RecordedRights<'a> {
     /// The agent's rights outside any session.
     pub(super) agent_rights: Rights,
     tools_by_token: HashMap<&'a str, &'a str>,
-    cache: HashMap<Scope<'a>, Option<Rights>>,
+    cache: HashMap<CredentialScope<'a>, Option<Rights>>,
 }
 
 impl<'a> RecordedRights<'a> {
@@ -42,9 +42,9 @@ impl<'a> RecordedRights<'a> {
         Ok(Self { policy, agent, agent_rights, tools_by_token, cache: HashMap::default() })
     }
 
-    pub(super) fn scope_of(&self, decision: &Record) -> Scope<'a> {
+    pub(super) fn scope_of(&self, decision: &Record) -> CredentialScope<'a> {
         let token = recorded::root_credential(decision);
-        Scope {
+        CredentialScope {
             session: decision.get(Field::Session).map(str::to_owned),
             tool: decision.get(Field::Tool).and_then(|tool| tool.parse().ok()),
             tools: token.and_then(|id| self.tools_by_token.get(&*id).copied()),
@@ -52,7 +52,7 @@ impl<'a> RecordedRights<'a> {
     }
 
     /// Returns `None` if the session no longer exists, or the token's `tools` no longer load.
-    pub(super) fn get(&mut self, scope: &Scope<'a>) -> Option<Rights> {
+    pub(super) fn get(&mut self, scope: &CredentialScope<'a>) -> Option<Rights> {
         if !self.cache.contains_key(scope) {
             let with_agent =
                 |effective| Rights { effective, tool: scope.tool, ..self.agent_rights.clone() };
@@ -62,7 +62,7 @@ impl<'a> RecordedRights<'a> {
         self.cache[scope].clone()
     }
 
-    fn effective(&self, scope: &Scope<'_>) -> Option<Arc<EffectivePolicy>> {
+    fn effective(&self, scope: &CredentialScope<'_>) -> Option<Arc<EffectivePolicy>> {
         let (layers, session) = (&self.policy.layers, scope.session.as_deref());
         match scope.tools {
             Some(tools) => layers.effective_with(self.agent, session, tools).ok(),

@@ -24,7 +24,7 @@ pub(crate) struct ServiceAddition {
     changes: usize,
 }
 
-pub(super) enum Finding {
+pub(super) enum AdditionResult {
     Added,
     AlreadyAllowed,
     NoSetting,
@@ -37,26 +37,30 @@ impl ServiceAdditions {
         &mut self,
         decision: &Record,
         credentials: &mut RecordedRights<'_>,
-    ) -> Finding {
-        let Some(target) = decision.target() else { return Finding::NoSetting };
+    ) -> AdditionResult {
+        let Some(target) = decision.target() else { return AdditionResult::NoSetting };
         let Some((_, denial)) = credentials.current_denial(decision, &target) else {
             let rights = credentials.get(&credentials.scope_of(decision));
             let is_allowed =
                 rights.is_some_and(|rights| recorded::is_allowed_now(decision, &target, &rights));
-            return if is_allowed { Finding::AlreadyAllowed } else { Finding::NoSetting };
+            return if is_allowed {
+                AdditionResult::AlreadyAllowed
+            } else {
+                AdditionResult::NoSetting
+            };
         };
         let Some((service, addition)) =
             denial.service.as_ref().and_then(|own| Some((&own.service, own.addition.as_ref()?)))
         else {
-            return Finding::NoSetting;
+            return AdditionResult::NoSetting;
         };
         let total = self.0.entry(service.to_string()).or_default();
         if total.changes >= MAX_ADDITIONS {
-            return Finding::TooMany;
+            return AdditionResult::TooMany;
         }
         total.changes += merge(&mut total.settings, addition);
         total.requests += 1;
-        Finding::Added
+        AdditionResult::Added
     }
 }
 

@@ -13,7 +13,7 @@ use super::encoded::looks_encoded;
 use super::page_requests::{PageHosts, PageRequests};
 use super::recorded;
 use super::recorded_rights::RecordedRights;
-use super::service_additions::{Finding, ServiceAdditions};
+use super::service_additions::{AdditionResult, ServiceAdditions};
 use super::skip_reason::SkipReason;
 use crate::audit::read::Record;
 use crate::config::{Policy, Preset};
@@ -129,15 +129,19 @@ impl Suggestion {
             page_requests.add(&decision);
             if recorded::deny_reason(&decision) == Some(DenyReason::OperationNotAllowed) {
                 match (suggestion.services.add(&decision, &mut credentials), decision.target()) {
-                    (Finding::Added, _) => {}
-                    (Finding::AlreadyAllowed, _) => suggestion.allowed_by_now += 1,
-                    (Finding::NoSetting, Some(target)) if skipped[1].len() < MAX_DESTINATIONS => {
+                    (AdditionResult::Added, _) => {}
+                    (AdditionResult::AlreadyAllowed, _) => suggestion.allowed_by_now += 1,
+                    (AdditionResult::NoSetting, Some(target))
+                        if skipped[1].len() < MAX_DESTINATIONS =>
+                    {
                         skipped[1]
                             .entry((target.to_string(), SkipReason::NoServiceSetting))
                             .or_default()
                             .requests += 1;
                     }
-                    (Finding::NoSetting | Finding::TooMany, _) => suggestion.unexamined += 1,
+                    (AdditionResult::NoSetting | AdditionResult::TooMany, _) => {
+                        suggestion.unexamined += 1
+                    }
                 }
                 continue;
             }

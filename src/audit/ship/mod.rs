@@ -1,4 +1,4 @@
-//! Copies records from the segments to a [`Destination`]: the shared log, or a collector.
+//! Copies records from the segments to a [`LogDestination`]: the shared log, or a collector.
 //!
 //! The segments are the only queue, and each destination keeps a cursor for each chain, so a
 //! request never waits for a destination and an outage takes no memory. A process ships its own
@@ -31,7 +31,7 @@ pub(crate) struct Cursor {
     pub is_complete: bool,
 }
 
-pub(crate) trait Destination: Send {
+pub(crate) trait LogDestination: Send {
     /// `store` or `otlp`, as in the metrics.
     fn name(&self) -> &'static str;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::batch::{Batch, Item};
-use super::{Cursor, Destination};
+use super::{Cursor, LogDestination};
 use crate::audit::index::Indexer;
 use crate::audit::read::{Field, Record};
 use crate::store::{ChainExtension, Location, SharedChain, SharedRecord, Store};
@@ -38,7 +38,7 @@ impl SharedLog {
     }
 }
 
-impl Destination for SharedLog {
+impl LogDestination for SharedLog {
     fn name(&self) -> &'static str {
         "store"
     }

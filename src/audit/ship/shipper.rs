@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::Destination;
+use super::LogDestination;
 use super::worker::Worker;
 use crate::sys::diagnostics::{info, warn};
 
@@ -51,7 +51,7 @@ pub(crate) struct Lag {
 
 impl Shipper {
     pub(crate) fn start(
-        destination: Box<dyn Destination>,
+        destination: Box<dyn LogDestination>,
         dir: &Path,
         own: Option<OwnChain>,
     ) -> io::Result<Self> {

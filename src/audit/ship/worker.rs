@@ -11,7 +11,7 @@ use anyhow::Context;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-use super::Destination;
+use super::LogDestination;
 use super::shipper::{Lag, OwnChain};
 use super::tail::ChainTail;
 use crate::audit::read::{LogFile, LogFiles};
@@ -25,7 +25,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Worker {
-    destination: Box<dyn Destination>,
+    destination: Box<dyn LogDestination>,
     dir: PathBuf,
     lag: Arc<Lag>,
     own: Option<OwnChain>,
@@ -49,7 +49,7 @@ enum Completeness {
 
 /// Ships every chain in `dir` whose writer has gone, and returns the number of records.
 pub(crate) fn ship_ended_chains(
-    destination: Box<dyn Destination>,
+    destination: Box<dyn LogDestination>,
     dir: &Path,
 ) -> anyhow::Result<u64> {
     let mut worker = Worker::new(destination, dir, None, Arc::default());
@@ -62,7 +62,7 @@ pub(crate) fn ship_ended_chains(
 
 impl Worker {
     pub(super) fn new(
-        destination: Box<dyn Destination>,
+        destination: Box<dyn LogDestination>,
         dir: &Path,
         own: Option<OwnChain>,
         lag: Arc<Lag>,
@@ -216,7 +216,7 @@ impl Worker {
 }
 
 fn send(
-    destination: &mut dyn Destination,
+    destination: &mut dyn LogDestination,
     tail: &mut ChainTail,
     lag: &Lag,
 ) -> anyhow::Result<bool> {

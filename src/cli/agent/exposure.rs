@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::Args;
 use serde_json::json;
 
-use crate::cli::{Context, DENIED, Outcome, output};
+use crate::cli::{CommandResult, Context, DENIED, output};
 use crate::policy::{Class, Exposure};
 
 #[derive(Args)]
@@ -18,7 +18,7 @@ pub(in crate::cli) struct ExposureArgs {
 }
 
 impl ExposureArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let exposure =
             context.policy_for(&self.agent)?.exposure(&self.agent, self.session.as_deref())?;
         let open = exposure.ways_out.iter().filter(|way| way.class == Class::Open).count();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 
 use crate::cli::output::{self, joined, time};
-use crate::cli::{Context, Outcome, SUCCESS};
+use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::config::{Effective, effective_settings};
 use crate::policy::{EffectivePolicy, Layer, Tool};
 
@@ -27,7 +27,7 @@ pub(in crate::cli) struct Info {
 }
 
 impl Info {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let Self { agent, session, show_tools } = self;
         let policy = context.policy()?;
         let effective = policy.layers.effective(&agent, session.as_deref())?;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::joined;
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 use crate::policy::{Mode, SandboxLevel, Tool};
 use crate::store::Store;
 
@@ -43,7 +43,7 @@ struct AgentView<'a> {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::List => list(context),
             Self::Info(info) => info.run(context),
@@ -54,7 +54,7 @@ impl Command {
     }
 }
 
-fn list(context: &Context) -> Outcome {
+fn list(context: &Context) -> CommandResult {
     let policy = context.policy()?;
     let suspended = context.state(&policy).read(Store::suspended)?;
     let agents = policy.layers.agents.iter().map(|(agent, entry)| AgentView {
@@ -79,7 +79,7 @@ fn list(context: &Context) -> Outcome {
     })
 }
 
-fn suspend(context: &Context, agent: &str) -> Outcome {
+fn suspend(context: &Context, agent: &str) -> CommandResult {
     let (operator, policy) = context.operator_with_fallback()?;
     context.check_one_policy_defines(agent, policy.as_ref())?;
     operator.suspend(agent, policy.as_ref())?;
@@ -87,7 +87,7 @@ fn suspend(context: &Context, agent: &str) -> Outcome {
         .result(&json!({ "agent": agent, "suspended": true }), format_args!("{agent} is suspended"))
 }
 
-fn resume(context: &Context, agent: &str) -> Outcome {
+fn resume(context: &Context, agent: &str) -> CommandResult {
     let policy = context.policy_for(agent)?;
     context.state(&policy).resume(agent, &policy)?;
     context

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::Subcommand;
 
 use super::output::{or_dash, time};
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 use crate::config::parse_duration;
 use crate::control::Approved;
 use crate::store::{ApprovalRecord, ApprovalRequest, ApprovalScope, Store};
@@ -40,7 +40,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let (operator, policy) = context.operator_with_fallback()?;
         match self {
             Self::List => {

@@ -7,10 +7,10 @@ use foldhash::HashSet;
 
 use super::{describe, describe_denial};
 use crate::cli::output::{line, time};
-use crate::cli::{Context, Outcome, SUCCESS};
+use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::control::Operator;
 use crate::store::{ApprovalRecord, ApprovalRequest, ApprovalScope, Store};
-use crate::sys::keyboard::{Input, Keyboard};
+use crate::sys::keyboard::{Keyboard, KeyboardInput};
 use crate::sys::text::{notice, plural, printable};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -45,7 +45,7 @@ struct Watch<'a> {
     is_store_down: bool,
 }
 
-pub(super) fn run(context: &Context, operator: &Operator) -> Outcome {
+pub(super) fn run(context: &Context, operator: &Operator) -> CommandResult {
     ensure!(!context.json, "`approvals watch` prints no JSON: use `egret --json approvals list`");
     let keyboard = Keyboard::open().ok().context(
         "`approvals watch` needs a terminal: in a script, use `approvals list`, `approve` and `deny`",
@@ -57,16 +57,16 @@ pub(super) fn run(context: &Context, operator: &Operator) -> Outcome {
 }
 
 impl Watch<'_> {
-    fn run(mut self) -> Outcome {
+    fn run(mut self) -> CommandResult {
         loop {
             self.refresh()?;
             match self.keyboard.read(POLL)? {
-                Some(Input::End | Input::Key('q')) => return SUCCESS,
-                Some(Input::Key('o')) => self.answer(Answer::Once)?,
-                Some(Input::Key('h')) => self.answer(Answer::Hour)?,
-                Some(Input::Key('n')) => self.answer(Answer::No)?,
-                Some(Input::Key('s')) => self.skip()?,
-                Some(Input::Key(_)) | None => {}
+                Some(KeyboardInput::End | KeyboardInput::Key('q')) => return SUCCESS,
+                Some(KeyboardInput::Key('o')) => self.answer(Answer::Once)?,
+                Some(KeyboardInput::Key('h')) => self.answer(Answer::Hour)?,
+                Some(KeyboardInput::Key('n')) => self.answer(Answer::No)?,
+                Some(KeyboardInput::Key('s')) => self.skip()?,
+                Some(KeyboardInput::Key(_)) | None => {}
             }
         }
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::rows::{RowFormat, RowPrinter};
 use super::{LogContext, SourceArgs, warn_if_partial};
 use crate::audit::read::{EventFilter, Field, LogReader, Record};
-use crate::cli::{Context, Outcome, SUCCESS};
+use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::sys::text::{notice, printable, printable_json};
 
 /// The fields that have a column, or that only a program needs.
@@ -92,7 +92,7 @@ impl FilterArgs {
 }
 
 impl EventsArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let filter = self.filter.parse()?;
         let LogContext { source, stdout, .. } = self.from.open(context)?;
         let mut rows = RowPrinter::new(stdout, RowFormat::Table)?;

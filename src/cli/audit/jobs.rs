@@ -8,7 +8,7 @@ use super::rows::{UNCLOSED_NOTE, sizes};
 use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::review::{Counts, Job, JobReport};
 use crate::cli::output::{self, or_dash, time};
-use crate::cli::{Context, Outcome, SUCCESS};
+use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::sys::text::{notice, plural};
 
 /// A job's other hosts are counted. JSON output has them all.
@@ -24,7 +24,7 @@ pub(in crate::cli) struct JobsArgs {
 }
 
 impl JobsArgs {
-    pub(super) fn run(mut self, context: &Context) -> Outcome {
+    pub(super) fn run(mut self, context: &Context) -> CommandResult {
         self.query.filter.all = true;
         let LogContext { source, stdout, .. } = self.query.open(context)?;
         let report = JobReport::of(&source, &self.query.filter, self.top.into())?;

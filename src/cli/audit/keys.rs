@@ -4,9 +4,9 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::audit::verify::signers;
-use crate::cli::{Context, Outcome, SUCCESS, output};
+use crate::cli::{CommandResult, Context, SUCCESS, output};
 
-pub(super) fn run(context: &Context) -> Outcome {
+pub(super) fn run(context: &Context) -> CommandResult {
     let keys = context.operator_with_fallback()?.0.read(signers)?;
     ensure!(!keys.is_empty(), "the store knows of no chain yet");
     if context.json {

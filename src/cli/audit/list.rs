@@ -8,7 +8,7 @@ use clap::Args;
 use super::rows::{RowFormat, RowPrinter};
 use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::{FollowEvent, JoinedEntries, LogFollower};
-use crate::cli::{Context, Outcome, SUCCESS};
+use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::sys::text::{notice, printable};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ pub(in crate::cli) struct TailArgs {
 }
 
 impl ListArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let format = self.format(context)?;
         let LogContext { source, stdout, policy, .. } = self.query.open(context)?;
         let mut rows = RowPrinter::new(stdout, format)?;
@@ -67,7 +67,7 @@ impl ListArgs {
 }
 
 impl TailArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let (format, query) = (self.list.format(context)?, &self.list.query);
         let LogContext { source, stdout, .. } = query.open(context)?;
         let mut rows = RowPrinter::new(stdout, format)?;

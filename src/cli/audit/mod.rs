@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::{Args, Subcommand};
 
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 use crate::audit::read::{LogFiles, LogSource, Partial, RecordFilter};
 use crate::config::Policy;
 use crate::control::Operator;
@@ -81,7 +81,7 @@ struct LogContext {
 }
 
 impl Command {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::List(list) => list.run(context),
             Self::Tail(tail) => tail.run(context),

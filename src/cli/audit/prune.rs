@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::rows::size;
 use crate::audit::retention::{self, PruneMode};
-use crate::cli::{Context, DENIED, Outcome, SUCCESS, output};
+use crate::cli::{CommandResult, Context, DENIED, SUCCESS, output};
 use crate::sys::text::{notice, plural, printable};
 
 #[derive(Args)]
@@ -16,7 +16,7 @@ pub(in crate::cli) struct PruneArgs {
 }
 
 impl PruneArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let operator = context.state(&context.policy()?);
         let retain = operator.audit.retain.context(
             "audit.retain is not set, so everything is kept: \

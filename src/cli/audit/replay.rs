@@ -10,7 +10,7 @@ use super::rows::{RowFormat, RowPrinter, caller, request};
 use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::{Entry, Field, JoinedEntries};
 use crate::audit::review::{ReplayResult, Replayer};
-use crate::cli::{Context, Outcome, SUCCESS};
+use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::store::Store;
 use crate::sys::files::WatchedFiles;
 use crate::sys::text::{notice, plural, printable, printable_json};
@@ -24,7 +24,7 @@ pub(in crate::cli) struct ReplayArgs {
 }
 
 impl ReplayArgs {
-    pub(super) fn run(mut self, context: &Context) -> Outcome {
+    pub(super) fn run(mut self, context: &Context) -> CommandResult {
         self.query.filter.all = true;
         let mut policy_paths = context.policy_paths();
         policy_paths.policy = self.candidate;

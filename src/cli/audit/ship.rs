@@ -3,15 +3,15 @@
 use anyhow::{Context as _, ensure};
 use serde_json::Map;
 
-use crate::audit::ship::{Destination, SharedLog, ship_ended_chains};
-use crate::cli::{Context, Outcome};
+use crate::audit::ship::{LogDestination, SharedLog, ship_ended_chains};
+use crate::cli::{CommandResult, Context};
 use crate::control::Collector;
 use crate::sys::text::plural;
 
-pub(super) fn run(context: &Context) -> Outcome {
+pub(super) fn run(context: &Context) -> CommandResult {
     let policy = context.policy()?;
     let operator = context.state(&policy);
-    let (paths, mut destinations) = (&operator.paths, Vec::<Box<dyn Destination>>::new());
+    let (paths, mut destinations) = (&operator.paths, Vec::<Box<dyn LogDestination>>::new());
     if operator.audit.shared {
         destinations.push(Box::new(SharedLog::new(&paths.store, Some(operator.store()?))));
     }

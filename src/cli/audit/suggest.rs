@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::LogReader;
 use crate::audit::review::Suggestion;
-use crate::cli::{Context, Outcome, SUCCESS, output};
+use crate::cli::{CommandResult, Context, SUCCESS, output};
 use crate::store::Store;
 use crate::sys::text::notice;
 
@@ -20,7 +20,7 @@ pub(in crate::cli) struct SuggestArgs {
 }
 
 impl SuggestArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let filter = &self.query.filter;
         let [agent] = &filter.agent[..] else { bail!("name one agent, with --agent") };
         let policy = context.policy()?;

@@ -10,7 +10,7 @@ use super::{LogContext, QueryArgs, warn_if_partial};
 use crate::audit::read::Field;
 use crate::audit::review::{Counts, OperationSummary, TrafficSummary};
 use crate::cli::output::{self, joined, or_dash, time};
-use crate::cli::{Context, Outcome, SUCCESS};
+use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::sys::text::{notice, plural, printable};
 
 const COUNTS: [&str; 4] = ["REQUESTS", "REFUSED", "UP", "DOWN"];
@@ -31,7 +31,7 @@ pub(in crate::cli) struct SummaryArgs {
 }
 
 impl SummaryArgs {
-    pub(super) fn run(mut self, context: &Context) -> Outcome {
+    pub(super) fn run(mut self, context: &Context) -> CommandResult {
         self.query.filter.all = true;
         let LogContext { source, stdout, operator, policy } = self.query.open(context)?;
         let (index, top) = (operator.as_ref().map(|s| &*s.paths.host_index), usize::from(self.top));

@@ -12,7 +12,7 @@ use crate::audit::PublicKey;
 use crate::audit::read::{LogFiles, LogReader};
 use crate::audit::retention;
 use crate::audit::verify::{Anchor, TrustedKeys, VerifyReport, signers, verify, verify_with_store};
-use crate::cli::{Context, DENIED, Outcome, output};
+use crate::cli::{CommandResult, Context, DENIED, output};
 use crate::store::{RecordQuery, Store};
 use crate::sys::text::{notice, plural, printable};
 
@@ -32,7 +32,7 @@ pub(in crate::cli) struct VerifyArgs {
 }
 
 impl VerifyArgs {
-    pub(super) fn run(self, context: &Context) -> Outcome {
+    pub(super) fn run(self, context: &Context) -> CommandResult {
         let LogContext { source, stdout, operator, policy } = self.from.open(context)?;
         let _retention_paused =
             operator.as_ref().and_then(|operator| retention::pause(&operator.paths.audit));

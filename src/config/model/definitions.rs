@@ -12,7 +12,7 @@ use crate::policy::{Floor, Pattern, Rule, RuleSet, Service};
 
 /// What a list is used for, which determines the rules that are too broad for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::config) enum Purpose {
+pub(in crate::config) enum ListPurpose {
     Allow,
     Deny,
     AllowPrivate,
@@ -24,7 +24,7 @@ pub(in crate::config) enum Purpose {
     Bypass,
 }
 
-impl Purpose {
+impl ListPurpose {
     /// Whether a host gains anything by being in the list.
     fn widens_access(self) -> bool {
         match self {
@@ -55,7 +55,11 @@ struct Entries {
 
 impl Definitions {
     /// Reads a list in a file.
-    pub(in crate::config) fn read_list(&self, node: Node<'_>, purpose: Purpose) -> Arc<RuleSet> {
+    pub(in crate::config) fn read_list(
+        &self,
+        node: Node<'_>,
+        purpose: ListPurpose,
+    ) -> Arc<RuleSet> {
         let mut entries = Entries::default();
         for item in node.items() {
             let Some(text) = item.text() else { continue };
@@ -70,7 +74,7 @@ impl Definitions {
     pub(in crate::config) fn read_nonempty_list(
         &self,
         node: Node<'_>,
-        purpose: Purpose,
+        purpose: ListPurpose,
     ) -> Arc<RuleSet> {
         if node.value.as_array().is_some_and(|list| list.elements.is_empty()) {
             node.error("name at least one domain");
@@ -80,18 +84,18 @@ impl Definitions {
 
     /// Reads the rule of a grant, and returns it with any warnings.
     pub(crate) fn read_grant(&self, text: &str) -> Result<(RuleSet, Vec<String>), String> {
-        self.read_texts([text], Purpose::Allow)
+        self.read_texts([text], ListPurpose::Allow)
     }
 
     /// Reads the list that an agent gives a sub-agent.
     pub(crate) fn read_delegated(&self, texts: &[String]) -> Result<RuleSet, String> {
-        Ok(self.read_texts(texts.iter().map(String::as_str), Purpose::Delegate)?.0)
+        Ok(self.read_texts(texts.iter().map(String::as_str), ListPurpose::Delegate)?.0)
     }
 
     fn read_texts<'a>(
         &self,
         texts: impl IntoIterator<Item = &'a str>,
-        purpose: Purpose,
+        purpose: ListPurpose,
     ) -> Result<(RuleSet, Vec<String>), String> {
         let (mut entries, mut errors, mut warnings) = (Entries::default(), Vec::new(), Vec::new());
         for text in texts {
@@ -109,7 +113,7 @@ impl Definitions {
     fn read_entry(
         &self,
         text: &str,
-        purpose: Purpose,
+        purpose: ListPurpose,
         entries: &mut Entries,
         report: &mut dyn FnMut(Severity, String),
     ) {
@@ -124,7 +128,7 @@ impl Definitions {
             }
             Some(Ok(preset)) => {
                 let rules_to_check = match purpose {
-                    Purpose::InjectSecret => preset.rules.rules(),
+                    ListPurpose::InjectSecret => preset.rules.rules(),
                     _ => Box::new(preset.broad_rules.iter()),
                 };
                 for (severity, message) in
@@ -163,11 +167,11 @@ impl Definitions {
     pub(in crate::config) fn check_breadth(
         &self,
         rule: &Rule,
-        purpose: Purpose,
+        purpose: ListPurpose,
     ) -> Option<(Severity, String)> {
         let diagnostic = |severity, reason: &str| Some((severity, format!("\"{rule}\" {reason}")));
         match (purpose, rule.pattern()) {
-            (Purpose::Allow | Purpose::AllowPrivate, _)
+            (ListPurpose::Allow | ListPurpose::AllowPrivate, _)
                 if self.floor.require_allowed_domains && rule.is_unbounded() =>
             {
                 diagnostic(
@@ -176,11 +180,11 @@ impl Definitions {
                      list the hosts that are needed",
                 )
             }
-            (Purpose::InjectSecret, _) if !self.is_narrow(rule) => diagnostic(
+            (ListPurpose::InjectSecret, _) if !self.is_narrow(rule) => diagnostic(
                 Severity::Error,
                 "covers hosts of other owners, who would receive the secret: list the names",
             ),
-            (Purpose::Allow, Pattern::Subdomains(base) | Pattern::NameAndSubdomains(base)) => {
+            (ListPurpose::Allow, Pattern::Subdomains(base) | Pattern::NameAndSubdomains(base)) => {
                 match self.suffixes.ownership(base) {
                     Ownership::PublicSuffix if !self.allow_suffix_wildcards => diagnostic(
                         Severity::Error,
@@ -208,7 +212,7 @@ mod tests {
     fn every_built_in_rule_parses_and_none_is_too_broad() {
         for rule in built_in::ALL.iter().flat_map(|preset| preset.rules) {
             assert_eq!(
-                Definitions::default().check_breadth(&rule.parse().unwrap(), Purpose::Allow),
+                Definitions::default().check_breadth(&rule.parse().unwrap(), ListPurpose::Allow),
                 None
             );
         }

@@ -1,6 +1,6 @@
 //! Finds the agents in OpenClaw's file.
 
-use super::tree::{Item, Variables};
+use super::tree::{EnvLookup, Item};
 use crate::config::syntax::diagnostic::Diagnostic;
 
 /// The id of the only agent when the file lists none.
@@ -26,7 +26,7 @@ type AgentList<'a> = Vec<(String, &'a Item)>;
 /// As in OpenClaw, `agents.list` is ignored if `agents.entries` is present.
 pub(super) fn agent_list<'a>(
     root: &'a Item,
-    env: Variables<'_>,
+    env: EnvLookup<'_>,
 ) -> Result<(AgentListKey, AgentList<'a>), Diagnostic> {
     if let Some(entries) = root.at("agents.entries")? {
         let entries = entries.fields()?.iter().map(|(id, entry)| (normalize(id), entry));

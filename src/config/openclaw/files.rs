@@ -8,7 +8,7 @@ use std::rc::Rc;
 use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 
-use super::tree::{Content, File, Item, Variables};
+use super::tree::{EnvLookup, File, Item, ItemValue};
 use crate::config::syntax::diagnostic::Diagnostic;
 use crate::config::syntax::document::{Document, Node};
 use crate::sys::files::WatchedFiles;
@@ -27,7 +27,7 @@ const MAX_NESTING: usize = 100;
 pub(super) fn read(
     path: &Path,
     watched: &mut WatchedFiles,
-    env: Variables<'_>,
+    env: EnvLookup<'_>,
 ) -> Result<(Item, Vec<PathBuf>), Diagnostic> {
     let unreadable =
         |error| Diagnostic::in_file(path, format!("cannot read OpenClaw's file: {error}"));
@@ -40,13 +40,13 @@ pub(super) fn read(
 }
 
 /// The other folders from which OpenClaw may include files.
-fn include_roots(env: Variables<'_>) -> Vec<PathBuf> {
+fn include_roots(env: EnvLookup<'_>) -> Vec<PathBuf> {
     let roots = env("OPENCLAW_INCLUDE_ROOTS").unwrap_or_default();
     let roots = std::env::split_paths(&roots);
     roots.filter_map(|root| expand_home(root.to_str()?.trim(), env).canonicalize().ok()).collect()
 }
 
-pub(super) fn expand_home(path: &str, env: Variables<'_>) -> PathBuf {
+pub(super) fn expand_home(path: &str, env: EnvLookup<'_>) -> PathBuf {
     match (Path::new(path).strip_prefix("~"), env("HOME")) {
         (Ok(rest), Some(home)) => Path::new(&home).join(rest),
         _ => path.into(),
@@ -73,7 +73,7 @@ impl Reader<'_> {
         match Document::parse(&file.path, &file.text) {
             Ok(document) => self.convert(document.root(), &file, depth),
             Err(cause) => {
-                let content = Content::Unreadable(cause.into());
+                let content = ItemValue::Unreadable(cause.into());
                 Ok(Item { content, file: Rc::clone(&file), offset: 0 })
             }
         }
@@ -87,14 +87,14 @@ impl Reader<'_> {
     ) -> Result<Item, Diagnostic> {
         let item = |content| Item { content, file: Rc::clone(file), offset: node.value.start() };
         if depth.nesting > MAX_NESTING {
-            return Err(item(Content::Other).error("this is nested too deep"));
+            return Err(item(ItemValue::Other).error("this is nested too deep"));
         }
         let inner = Depth { nesting: depth.nesting + 1, ..depth };
         match node.value {
-            Value::StringLit(string) => Ok(item(Content::Text(string.value.to_string()))),
+            Value::StringLit(string) => Ok(item(ItemValue::Text(string.value.to_string()))),
             Value::Array(_) => {
                 let items = node.items().map(|node| self.convert(node, file, inner));
-                Ok(item(Content::List(items.collect::<Result<_, _>>()?)))
+                Ok(item(ItemValue::List(items.collect::<Result<_, _>>()?)))
             }
             Value::Object(_) => {
                 // If a key is repeated, the last value wins, as in JavaScript.
@@ -103,13 +103,13 @@ impl Reader<'_> {
                     fields.insert(key.to_owned(), self.convert(node, file, inner)?);
                 }
                 let Some(paths) = fields.remove(INCLUDE) else {
-                    return Ok(item(Content::Object(fields)));
+                    return Ok(item(ItemValue::Object(fields)));
                 };
                 let included = self.include_all(&paths, depth)?;
                 match included.content {
                     _ if fields.is_empty() => Ok(included),
-                    Content::Object(_) | Content::Unreadable(_) => {
-                        Ok(included.merge(item(Content::Object(fields))))
+                    ItemValue::Object(_) | ItemValue::Unreadable(_) => {
+                        Ok(included.merge(item(ItemValue::Object(fields))))
                     }
                     _ => {
                         Err(paths
@@ -117,23 +117,23 @@ impl Reader<'_> {
                     }
                 }
             }
-            Value::BooleanLit(flag) => Ok(item(Content::Flag(flag.value))),
+            Value::BooleanLit(flag) => Ok(item(ItemValue::Flag(flag.value))),
             Value::NumberLit(number) => {
-                Ok(item(number.value.parse().map_or(Content::Other, Content::Port)))
+                Ok(item(number.value.parse().map_or(ItemValue::Other, ItemValue::Port)))
             }
-            Value::NullKeyword(_) => Ok(item(Content::Other)),
+            Value::NullKeyword(_) => Ok(item(ItemValue::Other)),
         }
     }
 
     fn include_all(&mut self, paths: &Item, depth: Depth) -> Result<Item, Diagnostic> {
-        let Content::List(list) = &paths.content else { return self.include(paths, depth) };
-        let content = Content::Object(BTreeMap::new());
+        let ItemValue::List(list) = &paths.content else { return self.include(paths, depth) };
+        let content = ItemValue::Object(BTreeMap::new());
         let empty = Item { content, file: Rc::clone(&paths.file), offset: paths.offset };
         list.iter().try_fold(empty, |merged, path| Ok(merged.merge(self.include(path, depth)?)))
     }
 
     fn include(&mut self, name: &Item, depth: Depth) -> Result<Item, Diagnostic> {
-        let Content::Text(relative) = &name.content else {
+        let ItemValue::Text(relative) = &name.content else {
             return Err(name.error("expected a path, or a list of paths"));
         };
         if depth.includes == MAX_INCLUDE_DEPTH {

@@ -9,7 +9,7 @@ use super::agents::{DEFAULT_AGENT, INVALID_ID, agent_list, with_invalid_ids};
 use super::files::{self, expand_home};
 use super::plugins::Plugins;
 use super::providers::Providers;
-use super::tree::{Item, Variables};
+use super::tree::{EnvLookup, Item};
 use crate::config::syntax::diagnostic::{Diagnostic, LoadError};
 use crate::sys::files::WatchedFiles;
 
@@ -49,7 +49,7 @@ impl OpenClawInstallation {
     fn read(
         config_file: PathBuf,
         state_folder: PathBuf,
-        env: Variables<'_>,
+        env: EnvLookup<'_>,
     ) -> Result<Self, Diagnostic> {
         let (root, files) = files::read(&config_file, &mut WatchedFiles::default(), env)?;
         let (_, entries) = agent_list(&root, env)?;

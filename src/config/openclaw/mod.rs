@@ -26,7 +26,7 @@ use agents::{DEFAULT_AGENT, INVALID_ID, agent_list, with_invalid_ids};
 pub(crate) use installation::OpenClawInstallation;
 use plugins::Plugins;
 pub(crate) use providers::ProviderServer;
-use tree::Variables;
+use tree::EnvLookup;
 
 /// OpenClaw's agents. Empty if the policy does not set `openclaw`.
 #[derive(Debug, Default)]
@@ -50,7 +50,7 @@ impl OpenClaw {
     fn read_with(
         path: &Path,
         watched: &mut WatchedFiles,
-        env: Variables<'_>,
+        env: EnvLookup<'_>,
     ) -> Result<Self, Diagnostic> {
         let (root, files) = files::read(path, watched, env)?;
         let (spelling, agent_list) = agent_list(&root, env)?;

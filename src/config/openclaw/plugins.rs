@@ -1,6 +1,6 @@
 //! Whether OpenClaw loads the two plugins that supply network tools: its browser, and Egret's own.
 
-use super::tree::{Item, Variables};
+use super::tree::{EnvLookup, Item};
 use crate::config::syntax::diagnostic::Diagnostic;
 
 pub(super) const EGRET_PLUGIN: &str = "egret";
@@ -16,7 +16,7 @@ impl Plugins {
     pub(super) fn read(
         root: &Item,
         agents: &[&Item],
-        env: Variables<'_>,
+        env: EnvLookup<'_>,
     ) -> Result<Self, Diagnostic> {
         let names =
             |owner: &Item, path| owner.at(path)?.map_or(Ok(Vec::new()), |list| list.names(env));

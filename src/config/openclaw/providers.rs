@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use url::Url;
 
-use super::tree::{Content, Item, Variables};
+use super::tree::{EnvLookup, Item, ItemValue};
 use crate::config::syntax::diagnostic::Diagnostic;
 
 /// The keys that choose a model, at the top of the file, in `agents.defaults` or in an agent.
@@ -51,10 +51,10 @@ impl Providers {
     pub(super) fn read(
         root: &Item,
         owners: &[&Item],
-        env: Variables<'_>,
+        env: EnvLookup<'_>,
     ) -> Result<Self, Diagnostic> {
         // As in OpenClaw, the file's own `env` supplies the variables that are not set.
-        let env: Variables<'_> = &|name| {
+        let env: EnvLookup<'_> = &|name| {
             let written = || find(root, "env.vars").and_then(|vars| find(vars, name));
             env(name).or_else(|| written()?.text(env).ok())
         };
@@ -93,7 +93,7 @@ impl Providers {
     }
 }
 
-fn server(base_url: &Item, env: Variables<'_>) -> ProviderServer {
+fn server(base_url: &Item, env: EnvLookup<'_>) -> ProviderServer {
     let Ok(text) = base_url.text(env) else { return ProviderServer::Unreadable };
     match Url::parse(&text) {
         Ok(url) if url.has_host() => ProviderServer::Url(url),
@@ -114,9 +114,9 @@ fn entries<'a>(owner: &'a Item, path: &str) -> Vec<(&'a String, &'a Item)> {
 /// A model is a string, or an object with `primary` and `fallbacks`, or with one for each channel.
 fn strings(item: &Item) -> Vec<&Item> {
     match &item.content {
-        Content::Text(_) => vec![item],
-        Content::List(items) => items.iter().flat_map(strings).collect(),
-        Content::Object(fields) => fields.values().flat_map(strings).collect(),
+        ItemValue::Text(_) => vec![item],
+        ItemValue::List(items) => items.iter().flat_map(strings).collect(),
+        ItemValue::Object(fields) => fields.values().flat_map(strings).collect(),
         _ => Vec::new(),
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::plugins::{EGRET_PLUGIN, Plugins};
-use super::tree::{Item, Variables};
+use super::tree::{EnvLookup, Item};
 use crate::config::syntax::diagnostic::Diagnostic;
 use crate::policy::{TextGlob, Tool};
 
@@ -41,9 +41,9 @@ pub(super) fn agent_tools(
     root: &Item,
     agent: Option<&Item>,
     plugins: &Plugins,
-    env: Variables<'_>,
+    env: EnvLookup<'_>,
 ) -> Result<Arc<[Tool]>, Diagnostic> {
-    let settings = Settings { root, agent, env };
+    let settings = ToolSettings { root, agent, env };
     let mut filters = vec![settings.profile()?, settings.lists_of(root)?];
     filters.extend(agent.map(|agent| settings.lists_of(agent)).transpose()?);
     let sandbox = settings.is_sandboxed()?.then(|| settings.sandbox()).transpose()?;
@@ -60,13 +60,13 @@ pub(super) fn agent_tools(
     Ok(tools.into())
 }
 
-struct Settings<'a> {
+struct ToolSettings<'a> {
     root: &'a Item,
     agent: Option<&'a Item>,
-    env: Variables<'a>,
+    env: EnvLookup<'a>,
 }
 
-impl Settings<'_> {
+impl ToolSettings<'_> {
     /// The tools that are not switched off. `x_search` reaches only a model API, which belongs in
     /// `serviceDomains`.
     fn enabled_tools(&self, plugins: &Plugins) -> Result<Vec<OpenClawTool>, Diagnostic> {
@@ -111,10 +111,10 @@ impl Settings<'_> {
         Ok(false)
     }
 
-    fn profile(&self) -> Result<Filter, Diagnostic> {
+    fn profile(&self) -> Result<ToolFilter, Diagnostic> {
         let extra = self.names(self.inherited_setting("tools.alsoAllow")?)?;
         let Some(profile) = self.inherited_setting("tools.profile")? else {
-            return Ok(Filter::default());
+            return Ok(ToolFilter::default());
         };
         let base: &[&str] = match &*profile.text(self.env)? {
             "full" => &["*"],
@@ -123,11 +123,11 @@ impl Settings<'_> {
             _ => return Err(profile.error("expected full, coding, messaging or minimal")),
         };
         let allow = base.iter().copied().map(str::to_owned).chain(extra.unwrap_or_default());
-        Ok(Filter { allow: Some(allow.collect()), deny: Vec::new() })
+        Ok(ToolFilter { allow: Some(allow.collect()), deny: Vec::new() })
     }
 
-    fn lists_of(&self, owner: &Item) -> Result<Filter, Diagnostic> {
-        Ok(Filter {
+    fn lists_of(&self, owner: &Item) -> Result<ToolFilter, Diagnostic> {
+        Ok(ToolFilter {
             allow: self.names(owner.at("tools.allow")?)?.filter(|names| !names.is_empty()),
             deny: self.names(owner.at("tools.deny")?)?.unwrap_or_default(),
         })
@@ -144,7 +144,7 @@ impl Settings<'_> {
         })
     }
 
-    fn sandbox(&self) -> Result<Filter, Diagnostic> {
+    fn sandbox(&self) -> Result<ToolFilter, Diagnostic> {
         let list = |key| self.names(self.inherited_setting(&format!("tools.sandbox.tools.{key}"))?);
         let (allow, extra) = (list("allow")?, list("alsoAllow")?.unwrap_or_default());
         let allow = allow.unwrap_or_else(|| SANDBOX_ALLOWS.map(str::to_owned).into());
@@ -155,7 +155,7 @@ impl Settings<'_> {
         let by_default =
             || Vec::from_iter((!BROWSER.matches_any(&named)).then(|| BROWSER.name.into()));
         let deny = list("deny")?.unwrap_or_else(by_default);
-        Ok(Filter { allow: (!allows_all).then_some(named), deny })
+        Ok(ToolFilter { allow: (!allows_all).then_some(named), deny })
     }
 
     fn agent_setting(&self, path: &str) -> Result<Option<&Item>, Diagnostic> {
@@ -178,13 +178,13 @@ impl Settings<'_> {
 }
 
 #[derive(Default)]
-struct Filter {
+struct ToolFilter {
     /// `None` allows all.
     allow: Option<Vec<String>>,
     deny: Vec<String>,
 }
 
-impl Filter {
+impl ToolFilter {
     fn passes(&self, tool: &OpenClawTool) -> bool {
         // To allow `write` is to allow `apply_patch` too.
         let is_implied = |names| {
@@ -198,7 +198,7 @@ impl Filter {
 impl OpenClawTool {
     /// If there are allow lists, OpenClaw creates a plugin's tool only if one of them names the tool
     /// or the plugin. A group such as `group:web` does not count.
-    fn is_created_for(&self, filters: &[Filter]) -> bool {
+    fn is_created_for(&self, filters: &[ToolFilter]) -> bool {
         let mut lists = filters.iter().filter_map(|filter| filter.allow.as_ref()).peekable();
         self.plugin.is_none()
             || lists.peek().is_none()

@@ -8,7 +8,7 @@ use crate::config::syntax::diagnostic::{Diagnostic, Severity};
 use crate::config::syntax::document::Document;
 
 /// Looks up an environment variable.
-pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(super) type EnvLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub(super) struct File {
     pub path: PathBuf,
@@ -16,12 +16,12 @@ pub(super) struct File {
 }
 
 pub(super) struct Item {
-    pub content: Content,
+    pub content: ItemValue,
     pub file: Rc<File>,
     pub offset: usize,
 }
 
-pub(super) enum Content {
+pub(super) enum ItemValue {
     Object(BTreeMap<String, Item>),
     List(Vec<Item>),
     Text(String),
@@ -39,7 +39,7 @@ impl Item {
     /// `upper` wins.
     pub(super) fn merge(self, upper: Self) -> Self {
         let content = match (self.content, upper.content) {
-            (Content::Object(mut fields), Content::Object(upper)) => {
+            (ItemValue::Object(mut fields), ItemValue::Object(upper)) => {
                 for (key, new) in upper {
                     let merged = match fields.remove(&key) {
                         Some(old) => old.merge(new),
@@ -47,12 +47,12 @@ impl Item {
                     };
                     fields.insert(key, merged);
                 }
-                Content::Object(fields)
+                ItemValue::Object(fields)
             }
-            (Content::List(items), Content::List(more)) => {
-                Content::List(items.into_iter().chain(more).collect())
+            (ItemValue::List(items), ItemValue::List(more)) => {
+                ItemValue::List(items.into_iter().chain(more).collect())
             }
-            (content @ Content::Unreadable(_), _) | (_, content) => content,
+            (content @ ItemValue::Unreadable(_), _) | (_, content) => content,
         };
         Self { content, ..upper }
     }
@@ -70,28 +70,28 @@ impl Item {
 
     pub(super) fn fields(&self) -> Result<&BTreeMap<String, Self>, Diagnostic> {
         match &self.content {
-            Content::Object(fields) => Ok(fields),
+            ItemValue::Object(fields) => Ok(fields),
             _ => Err(self.error("expected an object")),
         }
     }
 
     pub(super) fn items(&self) -> Result<&[Self], Diagnostic> {
         match &self.content {
-            Content::List(items) => Ok(items),
+            ItemValue::List(items) => Ok(items),
             _ => Err(self.error("expected a list")),
         }
     }
 
     pub(super) fn flag(&self) -> Result<bool, Diagnostic> {
         match self.content {
-            Content::Flag(flag) => Ok(flag),
+            ItemValue::Flag(flag) => Ok(flag),
             _ => Err(self.error("expected true or false")),
         }
     }
 
     pub(super) fn port(&self) -> Result<u16, Diagnostic> {
         match self.content {
-            Content::Port(port) => Ok(port),
+            ItemValue::Port(port) => Ok(port),
             _ => Err(self.error("expected a port")),
         }
     }
@@ -103,8 +103,8 @@ impl Item {
 
     /// A string, with each `${NAME}` replaced. `$${NAME}` stands for `${NAME}` itself. As in
     /// OpenClaw, anything else is plain text, `${NAME:-fallback}` included.
-    pub(super) fn text(&self, env: Variables<'_>) -> Result<String, Diagnostic> {
-        let Content::Text(written) = &self.content else {
+    pub(super) fn text(&self, env: EnvLookup<'_>) -> Result<String, Diagnostic> {
+        let ItemValue::Text(written) = &self.content else {
             return Err(self.error("expected a string"));
         };
         let (mut text, mut rest) = (String::new(), written.as_str());
@@ -134,12 +134,12 @@ impl Item {
     }
 
     /// The strings of a list, trimmed and in lower case, as OpenClaw compares names.
-    pub(super) fn names(&self, env: Variables<'_>) -> Result<Vec<String>, Diagnostic> {
+    pub(super) fn names(&self, env: EnvLookup<'_>) -> Result<Vec<String>, Diagnostic> {
         self.items()?.iter().map(|item| Ok(item.text(env)?.trim().to_lowercase())).collect()
     }
 
     pub(super) fn error(&self, message: impl Into<String>) -> Diagnostic {
-        if let Content::Unreadable(cause) = &self.content {
+        if let ItemValue::Unreadable(cause) = &self.content {
             return Diagnostic::clone(cause);
         }
         Document::parse(&self.file.path, &self.file.text).map_or_else(

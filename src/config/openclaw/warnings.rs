@@ -1,6 +1,6 @@
 //! Settings in OpenClaw's file that do not do what the operator may expect of them.
 
-use super::tree::{Content, Item};
+use super::tree::{Item, ItemValue};
 use crate::config::syntax::diagnostic::Diagnostic;
 
 /// The keys under `agents` whose values are objects, and are not agents.
@@ -9,7 +9,7 @@ const NOT_AGENTS: [&str; 2] = ["defaults", "entries"];
 pub(super) fn check(root: &Item) -> Result<Vec<Diagnostic>, Diagnostic> {
     let mut warnings = Vec::new();
     for (key, item) in root.at("agents")?.map(Item::fields).transpose()?.into_iter().flatten() {
-        if matches!(item.content, Content::Object(_)) && !NOT_AGENTS.contains(&key.as_str()) {
+        if matches!(item.content, ItemValue::Object(_)) && !NOT_AGENTS.contains(&key.as_str()) {
             warnings.push(item.warning(
                 "this is not read as an agent, and OpenClaw refuses it: move it into agents.entries",
             ));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use crate::config::model::definitions::{Definitions, Purpose};
+use crate::config::model::definitions::{Definitions, ListPurpose};
 use crate::config::presets::Preset;
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
@@ -29,10 +29,11 @@ pub(in crate::config) fn read(
                 let _ = write!(fingerprint, "{rules};");
                 (Arc::new(rules), is_block_list)
             }
-            None => (definitions.read_list(definition, Purpose::Deny), false),
+            None => (definitions.read_list(definition, ListPurpose::Deny), false),
         };
-        let broad_rules =
-            rules.rules().filter(|rule| definitions.check_breadth(rule, Purpose::Allow).is_some());
+        let broad_rules = rules
+            .rules()
+            .filter(|rule| definitions.check_breadth(rule, ListPurpose::Allow).is_some());
         let broad_rules = broad_rules.cloned().collect();
         // An operator's preset wins, so that a built-in one added later changes no policy.
         if definitions.presets.get(name).is_ok() {

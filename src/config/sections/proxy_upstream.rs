@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::config::model::credential_source::{CredentialSource, Password, read_secret_source};
-use crate::config::model::definitions::{Definitions, Purpose};
+use crate::config::model::definitions::{Definitions, ListPurpose};
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
 use crate::config::syntax::proxy_url::ProxyUrl;
@@ -30,7 +30,8 @@ impl ParentProxyConfig {
                 "pinAddress needs an address, so it cannot be combined with allowUnresolved",
             );
         }
-        let bypass = node.get("bypass").map(|list| definitions.read_list(list, Purpose::Bypass));
+        let bypass =
+            node.get("bypass").map(|list| definitions.read_list(list, ListPurpose::Bypass));
         let source = node.get("credentials").and_then(read_secret_source);
         let (url, inline) = node.get("url")?.parse(ProxyUrl::parse)?;
         if inline.is_some() && source.is_some() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::conditions::read_conditions;
-use crate::config::model::definitions::{Definitions, Purpose};
+use crate::config::model::definitions::{Definitions, ListPurpose};
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
 use crate::policy::{RequestPattern, RequestRule};
@@ -46,7 +46,7 @@ fn read_entry<'a>(
     if allow.is_none() && deny.is_none() && node.value.as_object().is_some() {
         node.error("write allow, deny or both. To only log requests, use inspectDomains");
     }
-    let domains = definitions.read_nonempty_list(node.get("domains")?, Purpose::Deny);
+    let domains = definitions.read_nonempty_list(node.get("domains")?, ListPurpose::Deny);
     Some((
         RequestRule { domains, allow, deny: deny.unwrap_or_default() },
         positions.unwrap_or_default(),

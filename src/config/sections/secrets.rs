@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
 
 use crate::config::model::credential_source::is_variable_name;
-use crate::config::model::definitions::{Definitions, Purpose};
+use crate::config::model::definitions::{Definitions, ListPurpose};
 use crate::config::model::secret::{SecretConfig, Secrets, ValueSource};
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
@@ -100,7 +100,7 @@ fn read_rule(name: &str, node: Node<'_>, definitions: &Definitions) -> Option<Se
         },
         placeholder: placeholder.unwrap_or_else(|| DEFAULT_PLACEHOLDER.to_owned()),
         exclusive: exclusive.unwrap_or(is_aws),
-        domains: definitions.read_nonempty_list(node.get("domains")?, Purpose::InjectSecret),
+        domains: definitions.read_nonempty_list(node.get("domains")?, ListPurpose::InjectSecret),
         only_placeholder,
         placement,
     })

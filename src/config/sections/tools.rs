@@ -5,7 +5,7 @@ use super::request_rules::read_request_rules;
 use super::run::read_run;
 use super::secrets::read_secret_names;
 use super::services::read_service_names;
-use crate::config::model::definitions::{Definitions, Purpose};
+use crate::config::model::definitions::{Definitions, ListPurpose};
 use crate::config::syntax::diagnostic::Severity;
 use crate::config::syntax::document::Node;
 use crate::policy::{BrowsingConfig, LayerConfig, Limits, Mode};
@@ -40,7 +40,7 @@ pub(in crate::config) fn read_tools(tools: Node<'_>, definitions: &Definitions) 
         list(section, key)
             .map(|(node, extend)| list_edit(extend, definitions.read_list(node, purpose)))
     };
-    let domains = |tool| rules(tool, "allowedDomains", Purpose::Allow);
+    let domains = |tool| rules(tool, "allowedDomains", ListPurpose::Allow);
     let paths = |key| {
         list("filesystem", key)
             .map(|(node, extend)| list_edit(extend, node.items().filter_map(Node::path).collect()))
@@ -68,21 +68,21 @@ pub(in crate::config) fn read_tools(tools: Node<'_>, definitions: &Definitions) 
             .get("run")
             .map(|run| read_run(run, run.get("extend").or(tools.get("extend"))))
             .unwrap_or_default(),
-        service_domains: rules("network", "serviceDomains", Purpose::Allow),
+        service_domains: rules("network", "serviceDomains", ListPurpose::Allow),
         services: list("network", "services")
             .map(|(node, extend)| list_edit(extend, read_service_names(node, definitions))),
         denied: tools
             .at("network.deniedDomains")
-            .map(|node| definitions.read_list(node, Purpose::Deny))
+            .map(|node| definitions.read_list(node, ListPurpose::Deny))
             .filter(|denied| denied.rules().next().is_some()),
         ports: list("network", "allowedPorts")
             .map(|(node, extend)| list_edit(extend, node.items().filter_map(port).collect())),
-        private: rules("network", "allowPrivate", Purpose::AllowPrivate),
-        quiet: rules("network", "quietDomains", Purpose::Deny),
+        private: rules("network", "allowPrivate", ListPurpose::AllowPrivate),
+        quiet: rules("network", "quietDomains", ListPurpose::Deny),
         request_rules: tools
             .at("network.requestRules")
             .map(|node| read_request_rules(node, definitions)),
-        intercepted: rules("network", "inspectDomains", Purpose::Deny),
+        intercepted: rules("network", "inspectDomains", ListPurpose::Deny),
         secrets: list("network", "secrets")
             .map(|(node, extend)| list_edit(extend, read_secret_names(node, &definitions.secrets))),
         mode: tools.at("network.mode").and_then(|node| mode(node, definitions)),

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::identity::{AuthnError, Caller, ListenerAuth, Peer};
-use crate::store::{Delegation, Follower, Location, Polled, Scope, Store};
+use crate::store::{Delegation, Follower, Location, Polled, StateScope, Store};
 use crate::sys::clock;
 use crate::testing::seeded;
 
@@ -172,7 +172,7 @@ proptest! {
                 builder.apply(update);
             }
         };
-        let (mut follower, mut following) = (Follower::new(Scope::All), builder(with_tokens([])));
+        let (mut follower, mut following) = (Follower::new(StateScope::All), builder(with_tokens([])));
         let (mut tokens, mut grants) = (vec![], vec![0]);
         for (number, (kind, pick, should_poll)) in edits.into_iter().enumerate() {
             let other = tokens.get(pick % tokens.len().max(1)).copied().unwrap_or(0);
@@ -192,7 +192,7 @@ proptest! {
             grants.extend((kind == 5).then_some(number));
             if should_poll {
                 let mut fresh = builder(with_tokens([]));
-                follow(&mut Follower::new(Scope::All), &mut fresh);
+                follow(&mut Follower::new(StateScope::All), &mut fresh);
                 follow(&mut follower, &mut following);
                 let [actual, expected] = [&following, &fresh].map(SnapshotBuilder::snapshot);
                 for &token in &tokens {

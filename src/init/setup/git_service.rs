@@ -6,8 +6,8 @@ use anyhow::Context;
 
 use super::Setup;
 use crate::init::host_tools::Login;
-use crate::init::remote::Remote;
-use crate::init::repository::{self, Access};
+use crate::init::remote::GitRemote;
+use crate::init::repository::{self, RemoteDirection};
 use crate::init::template::{list, quoted};
 
 impl Setup {
@@ -19,7 +19,7 @@ impl Setup {
             return Ok(());
         };
         for (url, access) in urls {
-            match Remote::parse(&url, |alias| self.tools.ssh_host(alias)) {
+            match GitRemote::parse(&url, |alias| self.tools.ssh_host(alias)) {
                 Ok(remote) => self.add_remote(&remote, access)?,
                 Err(cause) => {
                     self.warnings.push(format!(
@@ -32,8 +32,8 @@ impl Setup {
         Ok(())
     }
 
-    fn add_remote(&mut self, remote: &Remote, access: Access) -> anyhow::Result<()> {
-        let Remote { origin, repository, .. } = remote;
+    fn add_remote(&mut self, remote: &GitRemote, access: RemoteDirection) -> anyhow::Result<()> {
+        let GitRemote { origin, repository, .. } = remote;
         let name = format!("{}-{}", self.recipe.name, remote.address().replace(':', "-"));
         let settings = if remote.is_github() {
             "{\n  type: \"github\",\n}".to_owned()
@@ -52,8 +52,8 @@ impl Setup {
         if !self.text.names(&repos).iter().any(is_same) {
             let branches = self.recipe.branches;
             let (rights, shown) = match access {
-                Access::Fetch => ("{}".to_owned(), "fetch".to_owned()),
-                Access::Push => (
+                RemoteDirection::Fetch => ("{}".to_owned(), "fetch".to_owned()),
+                RemoteDirection::Push => (
                     format!("{{ push: {} }}", list(branches)),
                     format!("fetch, and to push {}", branches.join(" and ")),
                 ),
@@ -69,7 +69,7 @@ impl Setup {
         remote.replaced_prefix.iter().try_for_each(|prefix| self.redirect_git(prefix, origin))
     }
 
-    fn add_login(&mut self, service: &str, remote: &Remote) -> anyhow::Result<()> {
+    fn add_login(&mut self, service: &str, remote: &GitRemote) -> anyhow::Result<()> {
         let Some(Login { key, username }) = self.tools.login(remote) else {
             let remedy = if remote.is_github() {
                 "run `gh auth login`"

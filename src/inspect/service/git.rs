@@ -8,7 +8,7 @@ use crate::policy::{
 use crate::protocol::git::{MAX_COMMANDS, PushError, parse_push};
 
 #[derive(Clone, Copy)]
-enum Route {
+enum GitEndpoint {
     Advertise,
     Fetch,
     Push,
@@ -16,13 +16,13 @@ enum Route {
     LfsLocks,
 }
 
-const ROUTES: [(&str, &str, Route); 6] = [
-    ("GET", "/info/refs", Route::Advertise),
-    ("POST", "/git-upload-pack", Route::Fetch),
-    ("POST", "/git-receive-pack", Route::Push),
-    ("POST", "/info/lfs/objects/batch", Route::LfsBatch),
-    ("GET", "/info/lfs/locks", Route::LfsLocks),
-    ("POST", "/info/lfs/locks/verify", Route::LfsLocks),
+const ROUTES: [(&str, &str, GitEndpoint); 6] = [
+    ("GET", "/info/refs", GitEndpoint::Advertise),
+    ("POST", "/git-upload-pack", GitEndpoint::Fetch),
+    ("POST", "/git-receive-pack", GitEndpoint::Push),
+    ("POST", "/info/lfs/objects/batch", GitEndpoint::LfsBatch),
+    ("GET", "/info/lfs/locks", GitEndpoint::LfsLocks),
+    ("POST", "/info/lfs/locks/verify", GitEndpoint::LfsLocks),
 ];
 
 /// Returns `None` if the request is not one of git's.
@@ -35,27 +35,27 @@ pub(super) fn read(
         content.require_no_body()?;
     }
     let (access, format) = match (route, content.query()) {
-        (Route::Advertise, b"service=git-upload-pack") | (Route::Fetch, b"") => {
+        (GitEndpoint::Advertise, b"service=git-upload-pack") | (GitEndpoint::Fetch, b"") => {
             (Access::Fetch, ReplyFormat::GitText)
         }
-        (Route::Advertise, b"service=git-receive-pack") => {
+        (GitEndpoint::Advertise, b"service=git-receive-pack") => {
             (Access::PreparePush, ReplyFormat::GitText)
         }
-        (Route::Push, b"") => return read_push(repository, content).map(Some),
-        (Route::LfsBatch, b"") => {
+        (GitEndpoint::Push, b"") => return read_push(repository, content).map(Some),
+        (GitEndpoint::LfsBatch, b"") => {
             match content.object(&["operation"])?.text("operation")?.as_deref() {
                 Some("download") => (Access::LfsDownload, ReplyFormat::Message),
                 Some("upload") => (Access::LfsUpload, ReplyFormat::Message),
                 _ => return Ok(None),
             }
         }
-        (Route::LfsLocks, _) => (Access::PreparePush, ReplyFormat::Message),
+        (GitEndpoint::LfsLocks, _) => (Access::PreparePush, ReplyFormat::Message),
         _ => return Ok(None),
     };
     Ok(Some(ServiceRequest::from(Operation::Git(repository, access)).in_format(format)))
 }
 
-fn find_route(service: &GitService, content: &Content<'_>) -> Option<(Repository, Route)> {
+fn find_route(service: &GitService, content: &Content<'_>) -> Option<(Repository, GitEndpoint)> {
     let path = service
         .url
         .rest_of(content.head.uri.path())

@@ -8,7 +8,7 @@ use crate::policy::{
     Detail, McpMethod, McpService, McpSubject, Operation, ReplyFormat, ServiceRequest,
 };
 use crate::protocol::json::Json;
-use crate::protocol::mcp::{self, Message, Subject};
+use crate::protocol::mcp::{self, McpMessage, Subject};
 
 const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 const NAME: HeaderName = HeaderName::from_static("mcp-name");
@@ -56,7 +56,7 @@ fn read_messages(
 fn add_operations(
     service: &McpService,
     content: &Content<'_>,
-    message: &Message<'_>,
+    message: &McpMessage<'_>,
     operations: &mut Vec<Operation>,
 ) -> Result<(), Detail> {
     let Some(method) =
@@ -95,7 +95,7 @@ fn add_operations(
 
 fn check_arguments(
     service: &McpService,
-    message: &Message<'_>,
+    message: &McpMessage<'_>,
     (feature, name): &Subject<'_>,
 ) -> McpSubject {
     let rules = service.rules_for(*feature, name);

@@ -62,7 +62,7 @@ pub(super) struct Baseline {
 
 /// Which files of a folder count.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Scope {
+enum FileSelection {
     KnownNames,
     AllFiles,
     GitFolder,
@@ -84,7 +84,7 @@ impl Baseline {
     pub(super) fn changed_files(&self, plan: &Plan) -> ChangedFiles {
         let protected =
             plan.files.secret.iter().chain(&plan.files.read_only).chain(&plan.folders.read_only);
-        let mut search = Search {
+        let mut search = ChangeSearch {
             baseline: self,
             skipped: protected.flat_map(fs::canonicalize).collect(),
             on_path: search_path().iter().flat_map(fs::canonicalize).collect(),
@@ -94,7 +94,7 @@ impl Baseline {
             changed_folders: Vec::new(),
         };
         for path in &plan.folders.writable {
-            search.visit(path.clone(), path.is_dir(), Scope::KnownNames);
+            search.visit(path.clone(), path.is_dir(), FileSelection::KnownNames);
         }
         let deadline = Instant::now() + TIME_LIMIT;
         while Instant::now() < deadline
@@ -102,7 +102,7 @@ impl Baseline {
         {
             search.list(&folder, scope);
         }
-        let Search { repositories, mut files, mut changed_folders, pending, .. } = search;
+        let ChangeSearch { repositories, mut files, mut changed_folders, pending, .. } = search;
         changed_folders.retain(|folder| !files.iter().any(|file| file.starts_with(folder)));
         files.extend(changed_folders);
         let shown = |path: &PathBuf| {
@@ -125,19 +125,19 @@ impl Baseline {
     }
 }
 
-struct Search<'a> {
+struct ChangeSearch<'a> {
     baseline: &'a Baseline,
     skipped: HashSet<PathBuf>,
     on_path: HashSet<PathBuf>,
-    pending: VecDeque<(PathBuf, Scope)>,
+    pending: VecDeque<(PathBuf, FileSelection)>,
     repositories: BTreeSet<PathBuf>,
     files: BTreeSet<PathBuf>,
     /// The folders among [`FOLDERS`] that have changed themselves.
     changed_folders: Vec<PathBuf>,
 }
 
-impl Search<'_> {
-    fn list(&mut self, folder: &Path, mut scope: Scope) {
+impl ChangeSearch<'_> {
+    fn list(&mut self, folder: &Path, mut scope: FileSelection) {
         let Ok(entries) = fs::read_dir(folder) else {
             // The agent may have taken the permission away, to keep a file from being found.
             return self.add_if_changed(folder);
@@ -154,20 +154,20 @@ impl Search<'_> {
                     return;
                 }
             } else if folder.iter().any(|name| name == ".git") {
-                scope = Scope::GitFolder;
+                scope = FileSelection::GitFolder;
             }
         }
         for (name, is_folder) in entries {
             let text = name.to_str().unwrap_or_default();
             let is_relevant = match scope {
-                Scope::KnownNames => {
+                FileSelection::KnownNames => {
                     is_folder
                         || text.starts_with('.')
                         || FILES.contains(text)
                         || text.ends_with(".pth")
                 }
-                Scope::AllFiles => !text.ends_with(".sample"),
-                Scope::GitFolder => {
+                FileSelection::AllFiles => !text.ends_with(".sample"),
+                FileSelection::GitFolder => {
                     GIT_FILES.contains(&text)
                         || text == "hooks"
                         || is_folder && !["objects", "refs", "logs"].contains(&text)
@@ -179,23 +179,24 @@ impl Search<'_> {
         }
     }
 
-    fn visit(&mut self, path: PathBuf, is_folder: bool, scope: Scope) {
+    fn visit(&mut self, path: PathBuf, is_folder: bool, scope: FileSelection) {
         if self.skipped.contains(&path) {
             return;
         }
         let name = path.file_name().unwrap_or_default().to_str().unwrap_or_default();
         let is_watched_folder = FOLDERS.iter().any(|own| path.ends_with(own))
             || self.on_path.contains(&path)
-            || scope == Scope::GitFolder && name == "hooks";
+            || scope == FileSelection::GitFolder && name == "hooks";
         if is_folder {
             // A rename does not change the files in a folder, so the folder itself is named.
             if FOLDERS.contains(&name) {
                 self.changed_folders.extend(self.baseline.has_changed(&path).then(|| path.clone()));
             }
-            self.pending.push_back((path, if is_watched_folder { Scope::AllFiles } else { scope }));
+            self.pending
+                .push_back((path, if is_watched_folder { FileSelection::AllFiles } else { scope }));
         } else if name == ".git" {
             self.repositories.extend(self.baseline.has_changed(&path).then_some(path));
-        } else if scope != Scope::KnownNames
+        } else if scope != FileSelection::KnownNames
             || is_watched_folder
             || FILES.contains(name)
             || name.ends_with(".pth")

@@ -86,7 +86,7 @@ fn supervise(host: &Channel, restrictions: &Restrictions) -> anyhow::Result<()> 
     watched.add(Signal::SIGCHLD);
     watched.thread_block()?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-    Supervisor {
+    CommandWatcher {
         host,
         signals,
         child: Pid::from_raw(child.id().cast_signed()),
@@ -108,7 +108,7 @@ fn link_into_home(link: &Path, target: &Path) {
     }
 }
 
-struct Supervisor<'a> {
+struct CommandWatcher<'a> {
     host: &'a Channel,
     signals: SignalFd,
     child: Pid,
@@ -117,7 +117,7 @@ struct Supervisor<'a> {
     already_delivered: HashMap<i32, u32>,
 }
 
-impl Supervisor<'_> {
+impl CommandWatcher<'_> {
     fn run(mut self) -> anyhow::Result<()> {
         while !self.reap()? {
             let mut watched =

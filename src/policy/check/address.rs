@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use smallvec::SmallVec;
 
-use crate::policy::model::address::{self, Class};
+use crate::policy::model::address::{self, AddressClass};
 use crate::policy::model::layer_config::SandboxLevel;
 use crate::policy::model::rights::Rights;
 use crate::policy::model::rule::Pattern;
@@ -33,7 +33,7 @@ impl Host {
     /// Whether the host is an address that the guard refuses, or `localhost`.
     pub(crate) fn is_local(&self) -> bool {
         match self {
-            Self::Address(address) => address::classify(*address) != Class::Public,
+            Self::Address(address) => address::classify(*address) != AddressClass::Public,
             Self::Name(_) => self.is_named("localhost"),
         }
     }
@@ -69,36 +69,38 @@ impl Rights {
             .iter()
             .map(|&address| (self.refused_class(matched, target, address), address));
         match classes.min_by_key(|&(class, _)| Reverse(class)) {
-            None | Some((Class::Public, _)) => Ok(Permit { target: target.clone(), addresses }),
-            Some((Class::Private, address)) => {
+            None | Some((AddressClass::Public, _)) => {
+                Ok(Permit { target: target.clone(), addresses })
+            }
+            Some((AddressClass::Private, address)) => {
                 let layer = self.effective.sandbox.layer;
                 Err(at(address, Denial::by(DenyReason::PrivateAddress, layer)))
             }
-            Some((Class::Metadata, address)) => {
+            Some((AddressClass::Metadata, address)) => {
                 Err(at(address, DenyReason::MetadataAddress.into()))
             }
         }
     }
 
     /// The class of `address`, or `Public` if the policy exempts the address from the guard.
-    fn refused_class(&self, matched: &HostMatch, target: &Target, address: IpAddr) -> Class {
+    fn refused_class(&self, matched: &HostMatch, target: &Target, address: IpAddr) -> AddressClass {
         let private = &self.effective.private;
         let as_target = Target::new(Host::Address(address), target.port());
         let class = address::classify(address);
         let is_exempt = match class {
-            Class::Public => true,
+            AddressClass::Public => true,
             // A page chose this host, so only its name in the policy shows that the operator knows it.
             _ if matched.reason == AllowReason::Linked => {
-                class == Class::Private
+                class == AddressClass::Private
                     && matches!(target.host(), Host::Name(_))
                     && private.find(target).is_some()
             }
-            Class::Private => {
+            AddressClass::Private => {
                 matched.allows_private
                     || self.effective.sandbox.value == SandboxLevel::None
                     || private.find(target).or_else(|| private.find(&as_target)).is_some()
             }
-            Class::Metadata => private.parts.iter().any(|(_, set)| {
+            AddressClass::Metadata => private.parts.iter().any(|(_, set)| {
                 let mut exact = false;
                 set.visit(as_target.host(), &mut |rule| {
                     exact |= rule.covers_port(target.port())
@@ -107,6 +109,6 @@ impl Rights {
                 exact
             }),
         };
-        if is_exempt { Class::Public } else { class }
+        if is_exempt { AddressClass::Public } else { class }
     }
 }

@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 /// Ordered from harmless to dangerous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::policy) enum Class {
+pub(in crate::policy) enum AddressClass {
     Public,
     /// Loopback, private, multicast, and all else that is not globally reachable.
     Private,
@@ -68,15 +68,15 @@ const PUBLIC: &[IpNet] = &[
     v6([0x2001, 0x20, 0, 0, 0, 0, 0, 0], 27),
 ];
 
-pub(in crate::policy) fn classify(address: IpAddr) -> Class {
+pub(in crate::policy) fn classify(address: IpAddr) -> AddressClass {
     let by_table = |address: IpAddr| {
         let within = |table: &[IpNet]| table.iter().any(|range| range.contains(&address));
         if within(METADATA) {
-            Class::Metadata
+            AddressClass::Metadata
         } else if within(PRIVATE) && !within(PUBLIC) {
-            Class::Private
+            AddressClass::Private
         } else {
-            Class::Public
+            AddressClass::Public
         }
     };
     let (IpAddr::V6(outer), Some(inner)) = (address, embedded(address)) else {
@@ -86,7 +86,7 @@ pub(in crate::policy) fn classify(address: IpAddr) -> Class {
         // Teredo also sends to the server that the address names.
         [0x2001, 0, high, low, ..] => by_table(join(high, low).into()),
         // Of the forms outside global unicast, only these two are in use on the open network.
-        [0x64, 0xff9b, 0, ..] | [0, 0, 0, 0, 0, 0xffff, ..] => Class::Public,
+        [0x64, 0xff9b, 0, ..] | [0, 0, 0, 0, 0, 0xffff, ..] => AddressClass::Public,
         _ => by_table(address),
     };
     wrapper.max(by_table(inner.into()))
@@ -116,7 +116,7 @@ pub(in crate::policy) fn is_private_range(range: &IpNet) -> bool {
     /// These ranges embed every IPv4 address, including the public ones.
     const EMBEDDING: [IpNet; 2] = [v6([0; 8], 8), v6([0x2001, 0, 0, 0, 0, 0, 0, 0], 32)];
     if range.prefix_len() == range.max_prefix_len() {
-        return classify(range.addr()) == Class::Private;
+        return classify(range.addr()) == AddressClass::Private;
     }
     PRIVATE.iter().any(|block| block.contains(range))
         && !EMBEDDING.iter().any(|block| block.contains(range) || range.contains(block))
@@ -126,7 +126,7 @@ pub(in crate::policy) fn is_private_range(range: &IpNet) -> bool {
 mod tests {
     use super::*;
 
-    fn assert_class(class: Class, addresses: &str) {
+    fn assert_class(class: AddressClass, addresses: &str) {
         for address in addresses.split_whitespace() {
             assert_eq!(classify(address.parse().unwrap()), class, "{address}");
         }
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn public_addresses() {
         assert_class(
-            Class::Public,
+            AddressClass::Public,
             "1.1.1.1 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0
              192.0.0.9 192.0.0.10 192.31.196.1 198.17.255.255 198.20.0.0 223.255.255.255
              2606:4700::1111 2001:1::1 2001:1::3 2001:3::1 2001:20::1 2001:30::1 2001:200::1
@@ -146,7 +146,7 @@ mod tests {
     #[test]
     fn private_and_reserved_addresses() {
         assert_class(
-            Class::Private,
+            AddressClass::Private,
             "0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.127.255.255 127.0.0.1 172.16.0.1 192.0.0.8
              192.0.0.170 192.0.2.1 192.88.99.2 192.168.1.1 198.19.0.1 198.51.100.1 203.0.113.1
              224.0.0.1 240.0.0.1 255.255.255.255
@@ -158,12 +158,12 @@ mod tests {
     #[test]
     fn embedded_forms_are_judged_by_the_inner_address() {
         assert_class(
-            Class::Private,
+            AddressClass::Private,
             "::ffff:10.0.0.1 ::10.0.0.1 ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1 2002:a00:1::
              2001:0:808:808::f5ff:fffe 2001:0:a00:1::fefe:fefe",
         );
         assert_class(
-            Class::Metadata,
+            AddressClass::Metadata,
             "::ffff:169.254.169.254 64:ff9b::a9fe:a9fe 64:ff9b:1::a9fe:a9fe 2002:a9fe:a9fe::",
         );
     }
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn metadata_addresses() {
         assert_class(
-            Class::Metadata,
+            AddressClass::Metadata,
             "169.254.169.254 169.254.0.1 100.100.100.200 168.63.129.16 192.0.0.192 fe80::1
              fd00:ec2::254 fd00:ec2::23 fd20:ce::254",
         );

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::model::{Change, Edit, Place, RuleList};
+use super::model::{Edit, Place, PolicyChange, RuleList};
 use crate::policy::model::effective::EffectivePolicy;
 use crate::policy::model::layer_config::{LayerConfig, Tool};
 use crate::policy::model::layered::{Layer, LayeredList};
@@ -59,7 +59,7 @@ impl Rights {
     }
 
     fn enable_tool(&self, tool: Tool) -> Edit {
-        let (tools, change) = (&self.effective.tools, Change::EnableTool(tool));
+        let (tools, change) = (&self.effective.tools, PolicyChange::EnableTool(tool));
         if self.effective.token_tools.as_ref().is_some_and(|token| token.allowed.is_some()) {
             return Edit { place: Place::Token, change, would_replace: false };
         }
@@ -87,7 +87,7 @@ impl Rights {
         };
         let has_entries = current.parts.iter().any(|(_, set)| set.rules().next().is_some());
         let would_replace = has_entries && !is_written;
-        Some(Edit { place, change: Change::AddRule(list, rule), would_replace })
+        Some(Edit { place, change: PolicyChange::AddRule(list, rule), would_replace })
     }
 
     pub(super) fn remove_denied(&self, denial: &Denial) -> Option<Edit> {
@@ -97,7 +97,7 @@ impl Rights {
         let of_token = self.effective.token_tools.as_ref().and_then(|token| token.denied.as_ref());
         let is_in_token = of_token.is_some_and(|own| Arc::ptr_eq(own, set));
         let place = if is_in_token { Place::Token } else { Place::Layer(layer) };
-        Some(Edit { place, change: Change::RemoveDenied(entry), would_replace: false })
+        Some(Edit { place, change: PolicyChange::RemoveDenied(entry), would_replace: false })
     }
 }
 

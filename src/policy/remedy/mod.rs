@@ -9,9 +9,9 @@ mod pattern;
 mod request_rules;
 mod sentence;
 
-#[cfg(test)]
-pub(crate) use model::{Change, Place};
 pub(crate) use model::{Edit, Remedy, RuleList};
+#[cfg(test)]
+pub(crate) use model::{Place, PolicyChange};
 pub(crate) use sentence::Ascii;
 
 use std::sync::Arc;

@@ -29,7 +29,7 @@ pub(crate) enum Remedy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Edit {
     pub place: Place,
-    pub change: Change,
+    pub change: PolicyChange,
     /// The place does not have the list yet, and a new list would replace inherited entries.
     pub would_replace: bool,
 }
@@ -43,7 +43,7 @@ pub(crate) enum Place {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Change {
+pub(crate) enum PolicyChange {
     EnableTool(Tool),
     AddRule(RuleList, Rule),
     /// Removes this entry, which is a rule or a preset, from `deniedDomains`.
@@ -78,8 +78,8 @@ impl Edit {
     /// Drops what a client is not told: a preset's name, and whether `allowPrivate` has entries.
     pub(super) fn redact(&mut self) {
         match &mut self.change {
-            Change::AddRule(RuleList::AllowPrivate, _) => self.would_replace = false,
-            Change::NarrowRequestRule { preset, .. } => *preset = None,
+            PolicyChange::AddRule(RuleList::AllowPrivate, _) => self.would_replace = false,
+            PolicyChange::NarrowRequestRule { preset, .. } => *preset = None,
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::model::{Change, Edit, Place, Remedy};
+use super::model::{Edit, Place, PolicyChange, Remedy};
 use super::pattern;
 use crate::policy::authorize::Facts;
 use crate::policy::model::detail::Detail;
@@ -23,10 +23,10 @@ impl Rights {
         let mut entries = self.request_rules(facts.target).map(|(_, entry)| entry);
         let change = match denial.detail? {
             Detail::NoAllowRuleMatched | Detail::AmbiguousPath => {
-                Change::AllowRequest { domain, pattern: pattern::allowing(facts.request?)? }
+                PolicyChange::AllowRequest { domain, pattern: pattern::allowing(facts.request?)? }
             }
             Detail::DenyRuleMatched => {
-                Change::RemoveDenyPattern { domain, pattern: denial.request_rule.clone()? }
+                PolicyChange::RemoveDenyPattern { domain, pattern: denial.request_rule.clone()? }
             }
             Detail::UnreadableRequests => {
                 let first = self.request_rules(facts.target).next()?.1;
@@ -53,7 +53,7 @@ impl Rights {
     }
 
     /// No remedy takes the rules off a web port, or off a port that they were written for.
-    fn narrow(&self, entry: &RequestRule, domain: Rule, target: &Target) -> Option<Change> {
+    fn narrow(&self, entry: &RequestRule, domain: Rule, target: &Target) -> Option<PolicyChange> {
         let port = target.port();
         if WEB_PORTS.contains(&port) || domain.port().is_some() || domain == Rule::ANY {
             return None;
@@ -65,7 +65,7 @@ impl Rights {
         kept.dedup();
         let narrowed = kept.into_iter().map(|port| domain.on_port(port)).collect();
         let preset = entry.domains.entry_for(&domain).filter(|text| *text != domain.to_string());
-        Some(Change::NarrowRequestRule { domain, narrowed, preset })
+        Some(PolicyChange::NarrowRequestRule { domain, narrowed, preset })
     }
 
     /// The ports on which an allow rule lets this credential reach `host`.

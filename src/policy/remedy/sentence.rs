@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use super::model::{Change, Edit, Place, Remedy};
+use super::model::{Edit, Place, PolicyChange, Remedy};
 use crate::policy::check::host::AGENT_API_HOST;
 use crate::policy::model::layered::Layer;
 
@@ -54,26 +54,28 @@ impl Display for Edit {
         let at = |key: &str| locate(self.place, key);
         let request_rules = || at("network.requestRules");
         match &self.change {
-            Change::EnableTool(tool) => write!(f, "add {} to {}", Quoted(tool), at("allowed")),
-            Change::AddRule(list, rule) => {
+            PolicyChange::EnableTool(tool) => {
+                write!(f, "add {} to {}", Quoted(tool), at("allowed"))
+            }
+            PolicyChange::AddRule(list, rule) => {
                 let (block, key) = list.keys();
                 write!(f, "add {} to {}", Quoted(rule), at(&format!("{block}.{key}")))
             }
-            Change::RemoveDenied(entry) if self.place == Place::Layer(Layer::Deploy) => {
+            PolicyChange::RemoveDenied(entry) if self.place == Place::Layer(Layer::Deploy) => {
                 write!(f, "remove {} from the deployment file's deniedDomains", Quoted(entry))
             }
-            Change::RemoveDenied(entry) => {
+            PolicyChange::RemoveDenied(entry) => {
                 write!(f, "remove {} from {}", Quoted(entry), at("network.deniedDomains"))
             }
-            Change::AllowRequest { domain, pattern } => {
+            PolicyChange::AllowRequest { domain, pattern } => {
                 let (pattern, domain) = (Quoted(pattern), Quoted(domain));
                 write!(f, "add {pattern} to the allow list for {domain} in {}", request_rules())
             }
-            Change::RemoveDenyPattern { domain, pattern } => {
+            PolicyChange::RemoveDenyPattern { domain, pattern } => {
                 let (pattern, domain) = (Quoted(pattern), Quoted(domain));
                 write!(f, "remove {pattern} from the deny list for {domain} in {}", request_rules())
             }
-            Change::NarrowRequestRule { domain, narrowed, preset } => {
+            PolicyChange::NarrowRequestRule { domain, narrowed, preset } => {
                 if let Some(preset) = preset {
                     write!(f, "write out the rules of {} and ", Quoted(preset))?;
                 }

@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 24;
 const SHORT_STATEMENT: usize = 512;
 
 /// The text of a reference, before it is resolved.
-pub(super) type Found = (String, AssetKind);
+pub(super) type RawReference = (String, AssetKind);
 
 /// Cssparser needs its whole input, so this keeps the text that follows the last complete statement.
 #[derive(Default)]
@@ -25,7 +25,11 @@ pub(super) struct CssScanner {
 
 impl CssScanner {
     /// A reference in an unfinished statement may be returned again by a later call.
-    pub(super) fn scan(&mut self, text: &str, is_last: bool) -> Result<Vec<Found>, Unreadable> {
+    pub(super) fn scan(
+        &mut self,
+        text: &str,
+        is_last: bool,
+    ) -> Result<Vec<RawReference>, Unreadable> {
         self.pending.push_str(text);
         if !is_last && self.pending.len() > SHORT_STATEMENT + 4 * (self.pending.len() - self.read) {
             return Ok(Vec::new());
@@ -49,7 +53,7 @@ impl CssScanner {
 struct Walk<'a> {
     text: &'a str,
     is_last: bool,
-    found: Vec<Found>,
+    found: Vec<RawReference>,
     /// Where the last statement begins.
     complete: usize,
     is_too_deep: bool,

@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::css::CssScanner;
-use super::reference::{AssetKind, Base, MAX_PENDING, Reference, ReferenceList, Unreadable};
+use super::reference::{AssetKind, BaseUrl, MAX_PENDING, Reference, ReferenceList, Unreadable};
 
 /// For one tag and the open elements. The parser takes an element whose end tag is left out for open until its
 /// parent ends.
@@ -20,10 +20,10 @@ pub(super) const MAX_PARSER_MEMORY: usize = 4 << 20;
 pub(super) struct HtmlScanner {
     /// Its output is discarded.
     parser: HtmlRewriter<'static, fn(&[u8])>,
-    page: Arc<Mutex<Page>>,
+    page: Arc<Mutex<PageState>>,
 }
 
-struct Page {
+struct PageState {
     references: ReferenceList,
     has_base_element: bool,
     has_encoding: bool,
@@ -34,7 +34,7 @@ struct Page {
 impl HtmlScanner {
     /// `encoding` is the one that the response's header names.
     pub(super) fn new(url: Url, encoding: Option<&'static Encoding>) -> Result<Self, Unreadable> {
-        let base = Base { url, encoding: encoding.unwrap_or(UTF_8) };
+        let base = BaseUrl { url, encoding: encoding.unwrap_or(UTF_8) };
         let settings = Settings::new_send()
             .with_encoding(AsciiCompatibleEncoding::new(base.encoding).ok_or(Unreadable)?)
             .with_adjust_charset_on_meta_tag(encoding.is_none())
@@ -43,7 +43,7 @@ impl HtmlScanner {
             )
             .with_strict(false);
         let (style, import_map) = Default::default();
-        let page = Page {
+        let page = PageState {
             references: ReferenceList::new(base),
             has_base_element: false,
             has_encoding: encoding.is_some(),
@@ -80,7 +80,7 @@ impl HtmlScanner {
     }
 }
 
-impl Page {
+impl PageState {
     fn read_element(&mut self, element: &Element<'_, '_>) {
         use AssetKind::{Image, Other};
         let attribute = |name| {

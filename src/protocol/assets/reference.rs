@@ -36,7 +36,7 @@ pub(crate) struct Unreadable;
 
 /// What a relative reference is resolved against.
 #[derive(Clone)]
-pub(super) struct Base {
+pub(super) struct BaseUrl {
     pub url: Url,
     /// A browser encodes a query as its document is encoded.
     pub encoding: &'static Encoding,
@@ -44,13 +44,13 @@ pub(super) struct Base {
 
 /// The references of one text.
 pub(super) struct ReferenceList {
-    pub base: Base,
+    pub base: BaseUrl,
     pub found: Vec<Reference>,
     resolved: usize,
 }
 
 impl ReferenceList {
-    pub(super) fn new(base: Base) -> Self {
+    pub(super) fn new(base: BaseUrl) -> Self {
         Self { base, found: Vec::new(), resolved: 0 }
     }
 
@@ -69,11 +69,11 @@ impl ReferenceList {
 
 impl Reference {
     pub(crate) fn resolve(base: &Url, text: &str, kind: AssetKind) -> Option<Self> {
-        Base { url: base.clone(), encoding: UTF_8 }.resolve(text, kind)
+        BaseUrl { url: base.clone(), encoding: UTF_8 }.resolve(text, kind)
     }
 }
 
-impl Base {
+impl BaseUrl {
     pub(super) fn resolve(&self, text: &str, kind: AssetKind) -> Option<Reference> {
         let text = text.trim_ascii();
         // These refer to the document itself, whose URL the client chose.

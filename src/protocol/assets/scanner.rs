@@ -5,7 +5,7 @@ use url::Url;
 
 use super::css::CssScanner;
 use super::html::{HtmlScanner, MAX_PARSER_MEMORY, charset_in};
-use super::reference::{Base, MAX_PENDING, Reference, ReferenceList, Unreadable};
+use super::reference::{BaseUrl, MAX_PENDING, Reference, ReferenceList, Unreadable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
@@ -57,7 +57,7 @@ impl AssetScanner {
                 Some(Parser::Css(Box::new((
                     decoder,
                     CssScanner::default(),
-                    ReferenceList::new(Base { url, encoding: UTF_8 }),
+                    ReferenceList::new(BaseUrl { url, encoding: UTF_8 }),
                 ))))
             }
         })

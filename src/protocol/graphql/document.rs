@@ -16,7 +16,7 @@ pub(crate) fn memory_cost(length: usize) -> usize {
     length + TOKEN * length.min(MAX_TOKENS)
 }
 
-pub(crate) struct Document {
+pub(crate) struct GraphqlDocument {
     pub operations: Vec<Operation>,
     fragments: HashMap<String, Vec<Selection>>,
 }
@@ -49,7 +49,7 @@ impl Field {
     }
 }
 
-impl Document {
+impl GraphqlDocument {
     pub(super) fn parse(text: &str) -> Result<Self, Detail> {
         steps::count(text.len());
         if lexers_may_disagree(text) {
@@ -192,7 +192,7 @@ mod tests {
     use super::*;
 
     fn roots(text: &str) -> Result<String, Detail> {
-        let document = Document::parse(text)?;
+        let document = GraphqlDocument::parse(text)?;
         let mut names = Vec::new();
         for &kind in OperationType::VARIANTS {
             names.extend(document.root_fields(kind).iter().map(|f| format!("{kind}.{}", f.name)));

@@ -1,6 +1,6 @@
 //! The parameters of a GraphQL request, from a JSON body or from a query.
 
-use super::document::Document;
+use super::document::GraphqlDocument;
 use crate::policy::Detail;
 use crate::protocol::json::{Json, Object};
 use crate::protocol::query;
@@ -25,7 +25,7 @@ const STANDARD_PARAMETERS: usize = 4;
 const MAX_BATCH: usize = 50;
 
 pub(crate) struct GraphqlRequest {
-    pub document: Document,
+    pub document: GraphqlDocument,
 }
 
 impl GraphqlRequest {
@@ -86,7 +86,7 @@ impl GraphqlRequest {
         if let Some(extensions) = extensions.filter(|extensions| !extensions.is_null()) {
             check_stored_document(&extensions.object().ok_or(Detail::InvalidGraphql)?, text)?;
         }
-        Ok(Self { document: Document::parse(text.ok_or(Detail::InvalidGraphql)?)? })
+        Ok(Self { document: GraphqlDocument::parse(text.ok_or(Detail::InvalidGraphql)?)? })
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) struct Tokens {
 
 #[derive(Default)]
 pub(crate) struct UsageScanner {
-    position: Position,
+    position: ScanPosition,
     input: [u64; INPUT.len()],
     cached: [u64; CACHED.len()],
     output: [u64; OUTPUT.len()],
@@ -50,7 +50,7 @@ pub(crate) struct UsageScanner {
 
 /// Where the scanner is in one JSON value.
 #[derive(Default)]
-struct Position {
+struct ScanPosition {
     depth: usize,
     is_in_string: bool,
     is_escaped: bool,
@@ -99,7 +99,7 @@ impl UsageScanner {
         let at = &mut self.position;
         // A blank line ends an event, whatever came before it.
         if std::mem::replace(&mut at.is_at_line_start, byte == b'\n') && byte == b'\n' {
-            *at = Position::default();
+            *at = ScanPosition::default();
         }
         if let Some((.., text)) = at.usage.as_mut().filter(|(.., text)| text.len() < MAX_USAGE) {
             text.push(byte);
@@ -148,7 +148,7 @@ impl UsageScanner {
     }
 }
 
-impl Position {
+impl ScanPosition {
     /// A model can write a `usage` object too, in the input of a tool, but only deeper than these.
     fn open_object(&mut self) {
         let is_final = match (self.depth, &self.outer_key[..], &self.key[..]) {

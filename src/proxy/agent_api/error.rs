@@ -3,4 +3,4 @@
 use http::StatusCode;
 
 /// The status and the message for a call that failed, and that changed nothing.
-pub(super) struct ApiError(pub StatusCode, pub String);
+pub(super) struct AgentApiError(pub StatusCode, pub String);

@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use serde_json::{Value, json};
 
-use super::error::ApiError;
+use super::error::AgentApiError;
 use super::sessions::Sessions;
 use super::{policy, token_exchange};
 use crate::audit::Outcome;
@@ -46,7 +46,7 @@ impl AgentApi {
         body: IncomingBody,
     ) -> Response<Bytes> {
         let result = self.route(exchange, head, body).await;
-        let mut response = result.unwrap_or_else(|ApiError(status, error)| {
+        let mut response = result.unwrap_or_else(|AgentApiError(status, error)| {
             json_response(status, &json!({ "error": error }))
         });
         if response.status() == StatusCode::METHOD_NOT_ALLOWED
@@ -65,7 +65,7 @@ impl AgentApi {
         exchange: &Arc<Exchange>,
         head: &Parts,
         body: IncomingBody,
-    ) -> Result<Response<Bytes>, ApiError> {
+    ) -> Result<Response<Bytes>, AgentApiError> {
         check_route(head)?;
         let caller = exchange.caller();
         let ok = |value| Ok(json_response(StatusCode::OK, &value));
@@ -73,11 +73,13 @@ impl AgentApi {
             "/policy" => ok(policy::to_json(&caller)),
             "/denials" => ok(self.recorder.recent_denials.to_json(&caller)),
             "/ca" if !caller.needs_ca() => {
-                Err(ApiError(StatusCode::NOT_FOUND, "none of your TLS is intercepted".into()))
+                Err(AgentApiError(StatusCode::NOT_FOUND, "none of your TLS is intercepted".into()))
             }
             "/ca" => match self.leaf_cache.ca_certificate_pem().await {
                 Ok(pem) => Ok(response(StatusCode::OK, "application/x-pem-file", pem)),
-                Err(detail) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, detail.to_string())),
+                Err(detail) => {
+                    Err(AgentApiError(StatusCode::SERVICE_UNAVAILABLE, detail.to_string()))
+                }
             },
             "/sessions" => {
                 Ok(json_response(StatusCode::CREATED, &self.sessions.create(exchange, body).await?))
@@ -95,21 +97,24 @@ impl AgentApi {
     }
 }
 
-fn check_route(head: &Parts) -> Result<(), ApiError> {
+fn check_route(head: &Parts) -> Result<(), AgentApiError> {
     // A page in an agent's browser could otherwise call the API with the agent's identity.
     if head.headers.contains_key(header::ORIGIN) {
-        return Err(ApiError(StatusCode::FORBIDDEN, "web pages may not call this endpoint".into()));
+        return Err(AgentApiError(
+            StatusCode::FORBIDDEN,
+            "web pages may not call this endpoint".into(),
+        ));
     }
     let path = head.uri.path();
     let used = if head.method == Method::HEAD { "GET" } else { head.method.as_str() };
     match method_of(path) {
         Some(method) if method == used => Ok(()),
         Some(method) => {
-            Err(ApiError(StatusCode::METHOD_NOT_ALLOWED, format!("use {method} {path}")))
+            Err(AgentApiError(StatusCode::METHOD_NOT_ALLOWED, format!("use {method} {path}")))
         }
         None => {
             let advice = "use GET /policy, GET /denials, GET /ca, POST /sessions or POST /token";
-            Err(ApiError(StatusCode::NOT_FOUND, advice.into()))
+            Err(AgentApiError(StatusCode::NOT_FOUND, advice.into()))
         }
     }
 }

@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::ApiError;
+use super::error::AgentApiError;
 use crate::audit::{Change, Event};
 use crate::config::{Presets, ProxyUrl, check_label, parse_duration, parse_tool};
 use crate::control::{ControlPlane, Role};
@@ -58,15 +58,15 @@ impl Sessions {
         &self,
         exchange: &Arc<Exchange>,
         body: IncomingBody,
-    ) -> Result<Value, ApiError> {
+    ) -> Result<Value, AgentApiError> {
         let request: SessionRequest = serde_json::from_slice(&read_body(exchange, body).await?)
             .map_err(|error| {
-                ApiError(StatusCode::BAD_REQUEST, format!("{error}: send JSON like {EXAMPLE}"))
+                AgentApiError(StatusCode::BAD_REQUEST, format!("{error}: send JSON like {EXAMPLE}"))
             })?;
         let parent = exchange.caller();
         if matches!(parent.key, CredentialKey::Workload(_)) {
             let error = "first exchange the identity token with POST /token";
-            return Err(ApiError(StatusCode::FORBIDDEN, error.into()));
+            return Err(AgentApiError(StatusCode::FORBIDDEN, error.into()));
         }
         let proxy_limits = &parent.policy.settings.proxy_limits;
         let (max_depth, max_live) = (proxy_limits.sub_agent_depth, proxy_limits.sub_agents);
@@ -75,11 +75,11 @@ impl Sessions {
         } else if parent.lineage.len() as u64 >= max_depth {
             let error =
                 format!("sub-agents may nest only {max_depth} deep (proxy.limits.subAgentDepth)");
-            return Err(ApiError(StatusCode::FORBIDDEN, error));
+            return Err(AgentApiError(StatusCode::FORBIDDEN, error));
         }
         let secret = TokenSecret::generate().map_err(|_| unavailable("randomness"))?;
         let token = new_token(request, &parent, &secret)
-            .map_err(|error| ApiError(StatusCode::BAD_REQUEST, error))?;
+            .map_err(|error| AgentApiError(StatusCode::BAD_REQUEST, error))?;
 
         let stored = token.clone();
         let added = self.control.with_store(Some(&parent.agent), move |store| {
@@ -89,13 +89,13 @@ impl Sessions {
             let error = format!(
                 "{max_live} sub-agents are live already (proxy.limits.subAgents): wait for one to expire"
             );
-            return Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error));
+            return Err(AgentApiError(StatusCode::TOO_MANY_REQUESTS, error));
         }
         if !token.is_sub_agent()
             && !self.control.snapshot().contains(&CredentialKey::Secret(secret.digest()))
         {
             let error = "this launch follows only its own agent: start `egret run` again, so that actsFor takes effect";
-            return Err(ApiError(StatusCode::FORBIDDEN, error.into()));
+            return Err(AgentApiError(StatusCode::FORBIDDEN, error.into()));
         }
         self.hand_over(exchange, "delegate", &token, &secret).await
     }
@@ -107,7 +107,7 @@ impl Sessions {
         action: &'static str,
         token: &Token,
         secret: &TokenSecret,
-    ) -> Result<Value, ApiError> {
+    ) -> Result<Value, AgentApiError> {
         let parent = exchange.caller();
         // If the record fails, nobody ever learns the token's secret.
         let event = Event::Token(Change { by: &parent.id, ..Change::of_token(action, token) });
@@ -143,20 +143,20 @@ impl Sessions {
     }
 }
 
-pub(super) fn unavailable(what: &str) -> ApiError {
-    ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{what} is unavailable"))
+pub(super) fn unavailable(what: &str) -> AgentApiError {
+    AgentApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{what} is unavailable"))
 }
 
 pub(super) async fn read_body(
     exchange: &Arc<Exchange>,
     body: IncomingBody,
-) -> Result<Vec<u8>, ApiError> {
+) -> Result<Vec<u8>, AgentApiError> {
     // The chunks are copied as they arrive, because each may keep a whole read buffer alive.
     let (mut chunks, mut body) = (Limited::new(body, MAX_BODY), Vec::new());
     while let Some(frame) = chunks.frame().await {
         let frame = frame.map_err(|error| match error.is::<LengthLimitError>() {
-            true => ApiError(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 64 KiB".into()),
-            false => ApiError(StatusCode::BAD_REQUEST, "the body is cut short".into()),
+            true => AgentApiError(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 64 KiB".into()),
+            false => AgentApiError(StatusCode::BAD_REQUEST, "the body is cut short".into()),
         })?;
         body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
@@ -164,7 +164,7 @@ pub(super) async fn read_body(
     Ok(body)
 }
 
-fn check_acts_for(caller: &Caller, agent: &str) -> Result<(), ApiError> {
+fn check_acts_for(caller: &Caller, agent: &str) -> Result<(), AgentApiError> {
     if caller.acts_for().iter().any(|name| **name == *agent) {
         return Ok(());
     }
@@ -174,7 +174,7 @@ fn check_acts_for(caller: &Caller, agent: &str) -> Result<(), ApiError> {
         truncate_str(agent, 100),
         caller.agent
     );
-    Err(ApiError(StatusCode::FORBIDDEN, error))
+    Err(AgentApiError(StatusCode::FORBIDDEN, error))
 }
 
 fn new_token(

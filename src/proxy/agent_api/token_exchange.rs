@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::error::ApiError;
+use super::error::AgentApiError;
 use super::sessions::{Sessions, read_body, unavailable};
 use crate::config::parse_duration;
 use crate::flow_control::IncomingBody;
@@ -28,22 +28,22 @@ pub(super) async fn create(
     sessions: &Sessions,
     exchange: &Arc<Exchange>,
     body: IncomingBody,
-) -> Result<Value, ApiError> {
+) -> Result<Value, AgentApiError> {
     let (body, caller) = (read_body(exchange, body).await?, exchange.caller());
     let CredentialKey::Workload(workload) = &caller.key else {
         let error = "only an OIDC identity token can be exchanged";
-        return Err(ApiError(StatusCode::FORBIDDEN, error.into()));
+        return Err(AgentApiError(StatusCode::FORBIDDEN, error.into()));
     };
     let secret = TokenSecret::generate().map_err(|_| unavailable("randomness"))?;
     let token = new_token(&body, workload, &secret)
-        .map_err(|error| ApiError(StatusCode::BAD_REQUEST, error))?;
+        .map_err(|error| AgentApiError(StatusCode::BAD_REQUEST, error))?;
     let stored = token.clone();
     let added = sessions
         .control
         .with_store(Some(&caller.agent), move |store| store.add_exchanged_token(&stored, MAX_LIVE));
     if !added.await.map_err(|_| unavailable("the store"))? {
         let error = format!("{MAX_LIVE} exchanged tokens are live already: wait for one to expire");
-        return Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error));
+        return Err(AgentApiError(StatusCode::TOO_MANY_REQUESTS, error));
     }
     sessions.hand_over(exchange, "create", &token, &secret).await
 }

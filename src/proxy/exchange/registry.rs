@@ -16,14 +16,14 @@ use crate::proxy::conn::{ConnectionInfo, ConnectionState, Interrupt, Lifecycle};
 #[derive(Default)]
 pub(crate) struct Registry {
     /// Oldest first.
-    entries: Mutex<Vec<Entry>>,
+    entries: Mutex<Vec<Registration>>,
     connections: Arc<Gauge>,
     peak: AtomicU64,
     /// The memory of the connections on which no request has been allowed.
     anonymous: MemoryShares,
 }
 
-struct Entry {
+struct Registration {
     lifecycle: Weak<Lifecycle>,
     exchanges: Arc<OpenExchanges>,
     is_stream: bool,
@@ -53,7 +53,7 @@ impl Registry {
             exchanges: Arc::default(),
         };
         self.peak.fetch_max(self.connection_count(), Relaxed);
-        self.insert(Entry::new(&downstream));
+        self.insert(Registration::new(&downstream));
         downstream
     }
 
@@ -70,16 +70,16 @@ impl Registry {
             is_concurrent: open_streams > 0,
             exchanges: Arc::default(),
         };
-        self.insert(Entry { is_stream: true, ..Entry::new(&downstream) });
+        self.insert(Registration { is_stream: true, ..Registration::new(&downstream) });
         downstream
     }
 
-    fn insert(&self, entry: Entry) {
+    fn insert(&self, entry: Registration) {
         let mut entries = self.entries.lock();
         // Pruning only when the list is full keeps it within a multiple of its live entries, at a
         // constant cost for each insertion.
         if entries.len() == entries.capacity() {
-            entries.retain(Entry::is_live);
+            entries.retain(Registration::is_live);
             let live = entries.len();
             entries.reserve(live);
         }
@@ -98,8 +98,8 @@ impl Registry {
     /// Every live downstream, oldest first.
     pub(crate) fn all(&self) -> Vec<Registered> {
         let mut entries = self.entries.lock();
-        entries.retain(Entry::is_live);
-        let upgrade = |entry: &Entry| {
+        entries.retain(Registration::is_live);
+        let upgrade = |entry: &Registration| {
             let (lifecycle, exchanges) = (entry.lifecycle.upgrade()?, Arc::clone(&entry.exchanges));
             Some(Registered { lifecycle, exchanges, is_stream: entry.is_stream })
         };
@@ -145,7 +145,7 @@ impl Registry {
     }
 }
 
-impl Entry {
+impl Registration {
     fn new(downstream: &Downstream) -> Self {
         let lifecycle = Arc::downgrade(&downstream.lifecycle);
         Self { lifecycle, exchanges: Arc::clone(&downstream.exchanges), is_stream: false }

@@ -17,7 +17,7 @@ const MAX_NAME: usize = 64;
 /// The client chooses all of this, so no decision depends on it.
 #[derive(Debug)]
 pub(crate) struct PageRequest {
-    pub destination: Destination,
+    pub destination: FetchDestination,
     /// The host of the page that made the request.
     pub referrer: Option<Target>,
     /// The names in the query, in each way of splitting it.
@@ -25,7 +25,7 @@ pub(crate) struct PageRequest {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Destination {
+pub(crate) enum FetchDestination {
     Document,
     Frame,
     Subresource,
@@ -35,13 +35,13 @@ impl PageRequest {
     pub(crate) fn of(head: &Parts) -> Self {
         let text = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
         let destination = match text(DESTINATION) {
-            Some("document") => Destination::Document,
-            Some("iframe" | "frame") => Destination::Frame,
+            Some("document") => FetchDestination::Document,
+            Some("iframe" | "frame") => FetchDestination::Frame,
             // Over plain HTTP, a browser does not send that header.
             None if text(header::ACCEPT).is_some_and(|types| types.starts_with("text/html")) => {
-                Destination::Document
+                FetchDestination::Document
             }
-            _ => Destination::Subresource,
+            _ => FetchDestination::Subresource,
         };
         let referrer = text(header::ORIGIN)
             .into_iter()

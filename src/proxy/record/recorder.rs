@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::counters::{DecisionCounters, count_operations};
 use super::notifications::notify_of_refusal;
-use super::page_request::Destination;
+use super::page_request::FetchDestination;
 use super::recent_denials::RecentDenials;
 use super::request_info::RequestInfo;
 use super::throttle::LogThrottle;
@@ -252,7 +252,7 @@ impl<'a> DecisionContext<'a> {
             path: path.map(|path| truncate_str(path.as_str(), MAX_PATH)),
             navigation: page
                 .as_ref()
-                .and_then(|page| (page.destination == Destination::Document).then_some(true)),
+                .and_then(|page| (page.destination == FetchDestination::Document).then_some(true)),
             referrer: page.as_ref().and_then(|page| Some(page.referrer.as_ref()?.host())),
             addresses: Some(addresses).filter(|addresses| !addresses.is_empty()),
             policy: &self.policy.digest,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::page_request::{Destination, PageRequest};
+use super::page_request::{FetchDestination, PageRequest};
 use crate::audit::{ExchangeId, MAX_PATH, Via};
 use crate::limits::LinkedAsset;
 use crate::policy::{Facts, Inspected, Overrides, RequestFacts, RequestPath, Scheme, Target};
@@ -70,7 +70,7 @@ impl RequestInfo {
 
     /// Whether a browser would show the response as a page.
     pub(crate) fn is_shown_as_page(&self) -> bool {
-        self.page.as_ref().is_some_and(|page| page.destination != Destination::Subresource)
+        self.page.as_ref().is_some_and(|page| page.destination != FetchDestination::Subresource)
     }
 
     pub(crate) fn error_response(&self, explanation: Explanation) -> Box<ErrorResponse> {

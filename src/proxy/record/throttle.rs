@@ -19,7 +19,7 @@ use crate::policy::DenyReason;
 const MAX_ADDRESSES: u64 = 64;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Source {
+pub(super) enum RefusalSource {
     Credential { id: Arc<str>, agent: Arc<str> },
     Address(IpAddr),
     OtherAddresses,
@@ -33,7 +33,7 @@ struct Counts {
 
 pub(super) struct LogThrottle {
     /// The refusals since the last summary.
-    counts: DashMap<Source, Counts, RandomState>,
+    counts: DashMap<RefusalSource, Counts, RandomState>,
     addresses: AtomicU64,
     /// Clients without valid credentials share the log allowance of one agent.
     anonymous_logged: RateWindow,
@@ -48,16 +48,16 @@ impl LogThrottle {
         }
     }
 
-    pub(super) fn source(&self, caller: Option<&Caller>, client: IpAddr) -> Source {
+    pub(super) fn source(&self, caller: Option<&Caller>, client: IpAddr) -> RefusalSource {
         if let Some(Caller { id, agent, .. }) = caller {
-            return Source::Credential { id: Arc::clone(id), agent: Arc::clone(agent) };
+            return RefusalSource::Credential { id: Arc::clone(id), agent: Arc::clone(agent) };
         }
-        let source = Source::Address(client);
+        let source = RefusalSource::Address(client);
         let has_room = || self.addresses.fetch_add(1, Relaxed) < MAX_ADDRESSES;
         if self.counts.contains_key(&source) || has_room() {
             source
         } else {
-            Source::OtherAddresses
+            RefusalSource::OtherAddresses
         }
     }
 
@@ -69,7 +69,7 @@ impl LogThrottle {
     /// Whether a refusal of `source` gets a record of its own.
     pub(super) fn allows(
         &self,
-        source: &Source,
+        source: &RefusalSource,
         caller: Option<&Caller>,
         proxy_limits: &ProxyLimits,
     ) -> bool {
@@ -79,7 +79,7 @@ impl LogThrottle {
             && self.log_share(caller).spend(0, proxy_limits.log_per_agent).is_ok()
     }
 
-    pub(super) fn suppress(&self, source: Source, reason: DenyReason) {
+    pub(super) fn suppress(&self, source: RefusalSource, reason: DenyReason) {
         let by_reason = &mut self.counts.entry(source).or_default().suppressed;
         match by_reason.iter_mut().find(|(counted, _)| *counted == reason) {
             Some((_, count)) => *count += 1,
@@ -95,9 +95,9 @@ impl LogThrottle {
         self.addresses.store(0, Relaxed);
         self.counts.retain(|source, entry| {
             let (source, agent) = match source {
-                Source::Credential { id, agent } => (id.to_string(), Some(&**agent)),
-                Source::Address(address) => (address.to_string(), None),
-                Source::OtherAddresses => ("others".to_owned(), None),
+                RefusalSource::Credential { id, agent } => (id.to_string(), Some(&**agent)),
+                RefusalSource::Address(address) => (address.to_string(), None),
+                RefusalSource::OtherAddresses => ("others".to_owned(), None),
             };
             for &(reason, count) in &entry.suppressed {
                 log.append(&Event::Suppressed(Suppressed {

@@ -68,12 +68,13 @@ impl TestStore {
     /// Adds more changes than the log retains.
     fn overflow_log(&self) {
         let add = || {
-            (0..=RETAINED_REVISIONS).try_for_each(|_| self.store.log_change(Kind::Replica, "", ""))
+            (0..=RETAINED_REVISIONS)
+                .try_for_each(|_| self.store.log_change(ChangeKind::Replica, "", ""))
         };
         self.store.atomically(add).unwrap();
     }
 
-    fn follow(&self, scope: Scope) -> (Follower, StoredState) {
+    fn follow(&self, scope: StateScope) -> (Follower, StoredState) {
         let mut follower = Follower::new(scope);
         let state = self.full_read(&mut follower);
         (follower, state)
@@ -151,13 +152,13 @@ fn making_and_reading_a_change_takes_the_same_work_in_a_store_of_any_size() {
             store.live_tokens_with_tools("a").unwrap();
         }),
         ("launch", &|store| {
-            let scope = Scope::Agent { agent: "a".to_owned(), root: Some("run".to_owned()) };
+            let scope = StateScope::Agent { agent: "a".to_owned(), root: Some("run".to_owned()) };
             store.read_all(&scope).unwrap();
         }),
     ];
     let [small, large] = [30, 3000].map(|count| {
         let test = TestStore::crowded(count);
-        let (mut follower, state) = test.follow(Scope::All);
+        let (mut follower, state) = test.follow(StateScope::All);
         assert_eq!(state.tokens.len() as i64, count);
         edits.map(|(_, edit)| {
             steps::measure(|| {
@@ -173,7 +174,7 @@ fn making_and_reading_a_change_takes_the_same_work_in_a_store_of_any_size() {
 
 #[test]
 fn a_full_read_has_every_token_of_several_pages() {
-    let (_, state) = TestStore::crowded(10_000).follow(Scope::All);
+    let (_, state) = TestStore::crowded(10_000).follow(StateScope::All);
     assert_eq!(state.tokens.iter().map(|token| &token.id).collect::<HashSet<_>>().len(), 10_000);
 }
 
@@ -192,7 +193,7 @@ fn a_launch_reads_only_its_own_sub_agents_and_its_agents_grants_and_suspension()
     };
     add("1");
     let (mut follower, first) =
-        test.follow(Scope::Agent { agent: "a".to_owned(), root: Some("run".to_owned()) });
+        test.follow(StateScope::Agent { agent: "a".to_owned(), root: Some("run".to_owned()) });
     add("2");
     let second = test.partial_read(&mut follower);
     assert_eq!(ids(&first), ["grant_a1", "run1"]);
@@ -206,13 +207,13 @@ fn a_launch_reads_only_its_own_sub_agents_and_its_agents_grants_and_suspension()
 fn a_process_that_falls_behind_the_log_reads_everything_and_repeats_no_suspension() {
     let test = TestStore::new();
     test.store.suspend("a").unwrap();
-    let (mut follower, _) = test.follow(Scope::All);
+    let (mut follower, _) = test.follow(StateScope::All);
     test.store.resume("a").unwrap();
     test.add_token("new");
     test.overflow_log();
     let state = test.full_read(&mut follower);
     assert_eq!((ids(&state), state.suspended.len()), (vec!["new"], 0));
-    let entries = test.store.changes_after(0, &Scope::All).unwrap().len() as i64;
+    let entries = test.store.changes_after(0, &StateScope::All).unwrap().len() as i64;
     assert_eq!(entries, RETAINED_REVISIONS + 2);
 }
 
@@ -226,13 +227,14 @@ fn a_restore_is_noticed_however_many_changes_follow_it() {
         // The process starts after these two revocations.
         test.store.revoke_token("revoked").unwrap();
         test.store.revoke_grant("grant").unwrap();
-        let (mut follower, _) = test.follow(Scope::All);
+        let (mut follower, _) = test.follow(StateScope::All);
         test.store.suspend("a").unwrap();
         test.partial_read(&mut follower);
 
         test.restore("backup");
-        let add =
-            || (0..later_changes).try_for_each(|_| test.store.log_change(Kind::Replica, "", ""));
+        let add = || {
+            (0..later_changes).try_for_each(|_| test.store.log_change(ChangeKind::Replica, "", ""))
+        };
         test.store.atomically(add).unwrap();
         let restore = test.noticed_restore(&mut follower);
         assert_eq!(restore.revoked, ["revoked", "grant"]);
@@ -251,7 +253,7 @@ fn a_revocation_survives_an_older_backup_and_then_a_newer_one() {
     ["kept", "revoked"].into_iter().for_each(|id| test.add_token(id));
     test.back_up("newer");
     test.store.revoke_token("revoked").unwrap();
-    let (mut follower, _) = test.follow(Scope::All);
+    let (mut follower, _) = test.follow(StateScope::All);
     for (backup, revoked, live) in
         [("older", vec![], vec![]), ("newer", vec!["revoked"], vec!["kept"])]
     {
@@ -275,7 +277,7 @@ fn a_revocation_made_just_after_a_restore_survives_a_second_restore() {
     test.add_token("revoked");
     test.back_up("old");
     test.add_token("lost");
-    let (mut follower, _) = test.follow(Scope::All);
+    let (mut follower, _) = test.follow(StateScope::All);
     test.restore("old");
     test.store.revoke_token("revoked").unwrap();
     test.noticed_restore(&mut follower);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::connection::PgConnection;
-use crate::store::sql::Purpose;
+use crate::store::sql::ConnectionPurpose;
 
 /// The most connections that are kept free under each limit. A limit below 20 keeps a quarter of
 /// its connections free, and at least one.
@@ -66,12 +66,12 @@ pub(super) fn check_reserve(connection: &PgConnection) -> anyhow::Result<()> {
 
 /// Calls `connect` until the server is not full, or until the time allowed for `purpose` is over.
 pub(super) fn retry_while_full<T>(
-    purpose: Purpose,
+    purpose: ConnectionPurpose,
     connect: impl Fn() -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let (timeout, pause_ms): (_, Range<u64>) = match purpose {
-        Purpose::Command => (Duration::from_secs(15), 20..100),
-        Purpose::Proxy => (Duration::from_secs(5), 500..1500),
+        ConnectionPurpose::Command => (Duration::from_secs(15), 20..100),
+        ConnectionPurpose::Proxy => (Duration::from_secs(5), 500..1500),
     };
     let deadline = Instant::now() + timeout;
     loop {

@@ -18,7 +18,7 @@ use anyhow::{bail, ensure};
 pub(super) use url::PASSWORD_VARIABLE;
 pub(crate) use url::Url;
 
-use super::sql::{Bind, ChangeCallback, Database, Purpose, Table, Transaction};
+use super::sql::{Bind, ChangeCallback, ConnectionPurpose, Database, Table, Transaction};
 use admission::ServerFull;
 use connection::PgConnection;
 use migrate::IfAbsent;
@@ -36,7 +36,7 @@ const CHANGE_LOG_TRIGGERS: i64 = 8;
 
 pub(super) struct Postgres {
     url: Url,
-    purpose: Purpose,
+    purpose: ConnectionPurpose,
     /// Only [`Database::reconnect`] replaces the connection, so a transaction never continues on
     /// another connection.
     connection: PgConnection,
@@ -48,7 +48,7 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub(super) fn open(url: Url, purpose: Purpose) -> anyhow::Result<Self> {
+    pub(super) fn open(url: Url, purpose: ConnectionPurpose) -> anyhow::Result<Self> {
         let on_change = Arc::default();
         let (connection, route) =
             admission::retry_while_full(purpose, || connect(&url, purpose, None, &on_change))
@@ -60,14 +60,14 @@ impl Postgres {
 
 fn connect(
     url: &Url,
-    purpose: Purpose,
+    purpose: ConnectionPurpose,
     previous_host: Option<usize>,
     on_change: &Arc<OnceLock<ChangeCallback>>,
 ) -> anyhow::Result<(PgConnection, Route)> {
     let connection = PgConnection::connect(url, Arc::clone(on_change))?;
     let route = Route::detect(&connection)?;
     // Behind a pooler, the server's connections are the pooler's to share out.
-    if purpose == Purpose::Proxy && route == Route::Direct {
+    if purpose == ConnectionPurpose::Proxy && route == Route::Direct {
         admission::check_reserve(&connection)?;
     }
     route.configure_session(&connection)?;

@@ -21,7 +21,7 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) struct Line {
+pub(crate) struct DiagnosticLine {
     target: &'static str,
     level: Level,
     message: String,
@@ -30,7 +30,7 @@ pub(crate) struct Line {
     fields_repeat_message: bool,
 }
 
-impl Line {
+impl DiagnosticLine {
     pub(crate) fn new(level: Level, message: impl Display) -> Self {
         Self::with_target(CRATE_TARGET, level, message)
     }
@@ -113,7 +113,7 @@ fn is_one_word(text: &str) -> bool {
     !text.is_empty() && !text.contains([' ', '"', '='])
 }
 
-impl Visit for Line {
+impl Visit for DiagnosticLine {
     fn record_str(&mut self, field: &Field, value: &str) {
         let value = truncate_str(value, MAX_VALUE_BYTES);
         match field.name() {
@@ -153,15 +153,15 @@ mod tests {
 
     use super::*;
 
-    struct Capture(mpsc::Sender<Line>);
+    struct Capture(mpsc::Sender<DiagnosticLine>);
 
     impl<S: Subscriber> Layer<S> for Capture {
         fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-            self.0.send(Line::from_event(event)).unwrap();
+            self.0.send(DiagnosticLine::from_event(event)).unwrap();
         }
     }
 
-    fn capture(emit: impl FnOnce()) -> Line {
+    fn capture(emit: impl FnOnce()) -> DiagnosticLine {
         let (sender, lines) = mpsc::channel();
         let subscriber = tracing_subscriber::registry().with(Capture(sender));
         tracing::subscriber::with_default(subscriber, emit);

@@ -19,7 +19,7 @@ use tracing::subscriber::NoSubscriber;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-pub(crate) use line::{Line, LogFormat};
+pub(crate) use line::{DiagnosticLine, LogFormat};
 use queue::Queue;
 
 /// The `tracing` target of this crate as a whole.
@@ -77,7 +77,7 @@ impl Drop for FullScreenGuard {
 }
 
 /// Writes a line of a command's own output, such as its final error. No filter applies.
-pub(crate) fn print(line: &Line) {
+pub(crate) fn print(line: &DiagnosticLine) {
     match OUTPUT.get() {
         Some(Output::Log(_)) => enqueue(line),
         Some(Output::Terminal) | None => {
@@ -90,12 +90,12 @@ pub(crate) fn print(line: &Line) {
 
 /// Queues the start-up lines that scripts wait for. They are never filtered or dropped, and are
 /// written together, so a script that sees one of them can read them all.
-pub(crate) fn announce(lines: &[Line]) {
+pub(crate) fn announce(lines: &[DiagnosticLine]) {
     QUEUE.push_unbounded(lines.iter().map(|line| line.render(log_format())).collect());
 }
 
 /// Queues a line without filtering it. The line is dropped if the queue is full.
-pub(crate) fn enqueue(line: &Line) {
+pub(crate) fn enqueue(line: &DiagnosticLine) {
     QUEUE.push(line.render(log_format()));
 }
 
@@ -116,18 +116,18 @@ struct QueueLayer;
 
 impl<S: Subscriber> Layer<S> for QueueLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        enqueue(&Line::from_event(event));
+        enqueue(&DiagnosticLine::from_event(event));
     }
 }
 
 /// Emits a `tracing` event, or queues the line directly if there is no subscriber.
 macro_rules! emit {
     ($target:expr, $level:expr, $($message:tt)+) => {{
-        use $crate::sys::diagnostics::{Line, enqueue, has_subscriber};
+        use $crate::sys::diagnostics::{DiagnosticLine, enqueue, has_subscriber};
         if has_subscriber() {
             tracing::event!(target: $target, $level, $($message)+);
         } else {
-            enqueue(&Line::with_target($target, $level, format_args!($($message)+)));
+            enqueue(&DiagnosticLine::with_target($target, $level, format_args!($($message)+)));
         }
     }};
 }

@@ -8,7 +8,7 @@ use std::{mem, thread};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tracing::Level;
 
-use super::{Line, log_format};
+use super::{DiagnosticLine, log_format};
 use crate::sys::text::plural;
 
 /// Once this many bytes are queued, further lines are dropped.
@@ -141,7 +141,7 @@ fn report_dropped(state: &mut MutexGuard<'_, State>) {
         return;
     }
     let message = format!("dropped {}: standard error was not being read", plural(dropped, "line"));
-    let line = Line::new(Level::WARN, message).with_field("dropped", dropped);
+    let line = DiagnosticLine::new(Level::WARN, message).with_field("dropped", dropped);
     if write_unlocked(state, &line.render(log_format())).is_err() {
         state.dropped += dropped;
     }

@@ -1,7 +1,7 @@
 //! The type `download`.
 
 use super::parts::ServiceSettings;
-use crate::config::model::definitions::{Definitions, Purpose};
+use crate::config::model::definitions::{Definitions, ListPurpose};
 use crate::config::sections::secrets::require_items;
 use crate::config::syntax::document::Node;
 use crate::policy::{DownloadService, ServiceKind};
@@ -14,8 +14,10 @@ pub(super) fn read(node: Node<'_>, definitions: &Definitions) -> Option<ServiceS
     };
     let has_key = node.get("key").is_some_and(|key| key.text().is_none());
     let is_pinned = has_key || node.get("key").is_none();
-    let hosts = definitions
-        .read_nonempty_list(domains, if has_key { Purpose::InjectSecret } else { Purpose::Allow });
+    let hosts = definitions.read_nonempty_list(
+        domains,
+        if has_key { ListPurpose::InjectSecret } else { ListPurpose::Allow },
+    );
     let paths = node.get("paths").inspect(|list| require_items(*list));
     let paths = paths.map(|list| {
         list.items().filter_map(|item| item.parse(|text| text.trim().parse())).collect()

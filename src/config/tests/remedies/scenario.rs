@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::config::tests::load_over;
 use crate::policy::{
-    Change, Denial, Edit, Facts, Layer, Place, Protocol, Remedy, RequestFacts, RequestPath, Rights,
-    Target, Tool,
+    Denial, Edit, Facts, Layer, Place, PolicyChange, Protocol, Remedy, RequestFacts, RequestPath,
+    Rights, Target, Tool,
 };
 
 /// The rules of `preset:pair`.
@@ -114,7 +114,7 @@ impl Scenario {
 
     fn edit(&mut self, edit: &Edit, before: &Rights) {
         let tools = match (edit.place, &edit.change) {
-            (Place::Layer(Layer::Deploy), Change::RemoveDenied(entry)) => {
+            (Place::Layer(Layer::Deploy), PolicyChange::RemoveDenied(entry)) => {
                 assert!(self.denied_by_deployment.contains(entry));
                 return self.denied_by_deployment.retain(|own| own != entry);
             }
@@ -131,29 +131,31 @@ impl Scenario {
             list.as_array_mut().unwrap().push(entry.into());
         };
         match &edit.change {
-            Change::EnableTool(tool) => {
+            PolicyChange::EnableTool(tool) => {
                 let inherited = before.effective.tools.items().map(Tool::to_string).collect();
                 add(&mut tools["allowed"], tool.to_string(), inherited);
             }
-            Change::AddRule(list, rule) => {
+            PolicyChange::AddRule(list, rule) => {
                 let parts = &before.effective.rule_list(*list).unwrap().parts;
                 let inherited = parts.iter().flat_map(|(_, set)| set.entries()).collect();
                 let (block, key) = list.keys();
                 add(&mut tools[block][key], rule.to_string(), inherited);
             }
-            Change::RemoveDenied(entry) => {
+            PolicyChange::RemoveDenied(entry) => {
                 assert!(replace(&mut tools["network"]["deniedDomains"], entry, &[]));
             }
-            Change::AllowRequest { domain, pattern } => change_entries(tools, domain, |entry| {
-                let allow = entry.get_mut("allow").and_then(Value::as_array_mut);
-                allow.map(|allow| allow.push(json!(pattern))).is_some()
-            }),
-            Change::RemoveDenyPattern { domain, pattern } => {
+            PolicyChange::AllowRequest { domain, pattern } => {
+                change_entries(tools, domain, |entry| {
+                    let allow = entry.get_mut("allow").and_then(Value::as_array_mut);
+                    allow.map(|allow| allow.push(json!(pattern))).is_some()
+                })
+            }
+            PolicyChange::RemoveDenyPattern { domain, pattern } => {
                 change_entries(tools, domain, |entry| {
                     entry.get_mut("deny").is_some_and(|deny| replace(deny, pattern, &[]))
                 });
             }
-            Change::NarrowRequestRule { domain, narrowed, preset } => {
+            PolicyChange::NarrowRequestRule { domain, narrowed, preset } => {
                 let narrowed: Vec<_> = narrowed.iter().map(ToString::to_string).collect();
                 change_entries(tools, domain, |entry| {
                     if let Some(preset) = preset {

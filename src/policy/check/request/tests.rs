@@ -12,19 +12,19 @@ use crate::steps;
 use crate::testing::seeded;
 
 /// The `allow` and `deny` lists of one entry of `requestRules`.
-type Entry = (Option<Vec<String>>, Vec<String>);
+type GeneratedRule = (Option<Vec<String>>, Vec<String>);
 
 const PATTERN: &str =
     r"(GET|PUT|\*|\*) (/(\*\*|\*\*|\*|a|a|b|B|a\*|\*b|\*a\*|a\*b\*a|\*A\*b\*||a%2Fb|a;b|a\.)){1,4}";
 const PATH: &str = r"(/(a|a|a|b|b|A|ab|aba|aAbba|)){1,5}|(/(a|a|b|B|%61|%2561|%2F|%252f|\\|%5C|;|%3B|%3F|\.|%20|%ff|é|/){0,4}){1,4}";
 const METHOD: &str = "GET|PUT|POST";
 
-fn entries() -> impl Strategy<Value = Vec<Entry>> {
+fn entries() -> impl Strategy<Value = Vec<GeneratedRule>> {
     let allow = prop::option::weighted(0.7, vec(PATTERN, 0..8));
     vec((allow, vec(PATTERN, 0..3)), 1..3)
 }
 
-fn rights(entries: &[Entry]) -> Rights {
+fn rights(entries: &[GeneratedRule]) -> Rights {
     let rules = entries.iter().map(|(allow, deny)| match allow {
         Some(allow) => json!({ "domains": ["a.test"], "allow": allow, "deny": deny }),
         None if deny.is_empty() => json!({ "domains": ["a.test"], "allow": ["* /**"] }),
@@ -38,11 +38,11 @@ fn rights(entries: &[Entry]) -> Rights {
     Policy::parse(&policy.to_string()).unwrap().rights("a", None).unwrap()
 }
 
-fn reference_rules(entries: &[Entry]) -> Vec<reference::RequestRule> {
+fn reference_rules(entries: &[GeneratedRule]) -> Vec<reference::RequestRule> {
     let parse = |texts: &Vec<String>| {
         texts.iter().map(|text| reference::RequestPattern::parse(text).unwrap()).collect()
     };
-    let rule = |(allow, deny): &Entry| reference::RequestRule {
+    let rule = |(allow, deny): &GeneratedRule| reference::RequestRule {
         allow: allow.as_ref().map(parse),
         deny: parse(deny),
     };
@@ -68,7 +68,7 @@ fn check(
     Some((denial.detail.unwrap(), denial.request_rule.as_deref().map(str::to_owned)))
 }
 
-fn allowing(pattern: &str) -> [Entry; 1] {
+fn allowing(pattern: &str) -> [GeneratedRule; 1] {
     [(Some(vec![pattern.to_owned()]), Vec::new())]
 }
 
@@ -220,7 +220,8 @@ fn a_costly_path_is_not_examined_again_even_after_a_reload() {
 fn a_result_for_a_deny_pattern_is_not_taken_for_an_allow_pattern() {
     let path = RequestPath::new(&format!("/A/{}", "b".repeat(1000)));
     let denying = [(None, vec!["GET /a/*".to_owned()])];
-    let detail = |entries: &[Entry]| check(&rights(entries), "a.test", &["GET"], &path).unwrap().0;
+    let detail =
+        |entries: &[GeneratedRule]| check(&rights(entries), "a.test", &["GET"], &path).unwrap().0;
     assert_eq!(detail(&denying), Detail::DenyRuleMatched);
     assert_eq!(detail(&allowing("GET /a/*")), Detail::NoAllowRuleMatched);
 }

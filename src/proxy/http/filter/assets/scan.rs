@@ -15,9 +15,9 @@ const MAX_EXPANSION: u64 = 100;
 const EXPANSION_ALLOWANCE: u64 = 4 << 20;
 
 /// The HTML parser cannot be shared between threads, so it needs a lock although only one thread uses it.
-pub(super) struct BodyScan(Mutex<Option<Reading>>);
+pub(super) struct BodyScan(Mutex<Option<ScanState>>);
 
-struct Reading {
+struct ScanState {
     scanner: AssetScanner,
     coding: Option<ResponseCoding>,
     references: References,
@@ -38,7 +38,7 @@ impl BodyScan {
         pending: PendingRead,
         budget: MemoryBudget,
     ) -> Self {
-        let reading = Reading {
+        let reading = ScanState {
             scanner,
             coding,
             references,
@@ -76,7 +76,7 @@ impl BodyFilter for BodyScan {
     }
 }
 
-impl Reading {
+impl ScanState {
     /// Returns `None` if no more of the body can be read.
     fn read(&mut self, data: &Bytes) -> Option<()> {
         if self.memory.is_none() {

@@ -6,7 +6,7 @@ use ::url::{Position, Url};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, request, response};
 
-use super::messages::{Edit, edit_messages};
+use super::messages::{MessageEdit, edit_messages};
 use crate::policy::{Access, Link, Operation, Scheme, ServiceKind, ServiceUse, Target};
 use crate::protocol::json::Json;
 use crate::proxy::authz::links;
@@ -32,11 +32,11 @@ impl Filter for FollowLink {
 }
 
 pub(super) struct CollectLinks {
-    collector: Arc<Collector>,
+    collector: Arc<LinkCollector>,
     is_lfs_batch: bool,
 }
 
-struct Collector {
+struct LinkCollector {
     used: ServiceUse,
     exchange: Arc<Exchange>,
     /// The URL of the request, against which a link is resolved.
@@ -52,15 +52,18 @@ enum Key {
 
 impl CollectLinks {
     pub(super) fn new(used: &ServiceUse, exchange: &Arc<Exchange>, is_lfs_batch: bool) -> Self {
-        let collector =
-            Collector { used: used.clone(), exchange: Arc::clone(exchange), base: OnceLock::new() };
+        let collector = LinkCollector {
+            used: used.clone(),
+            exchange: Arc::clone(exchange),
+            base: OnceLock::new(),
+        };
         Self { collector: Arc::new(collector), is_lfs_batch }
     }
 }
 
 impl Filter for CollectLinks {
     fn on_request(&self, request: &mut Message<'_, request::Parts>) -> Result<(), HttpError> {
-        let Collector { exchange, base, .. } = &*self.collector;
+        let LinkCollector { exchange, base, .. } = &*self.collector;
         let scheme = if exchange.request.scheme == Scheme::Https { "https" } else { "http" };
         if let Ok(url) =
             Url::parse(&format!("{scheme}://{}{}", exchange.target(), request.head.uri))
@@ -102,14 +105,14 @@ impl Filter for CollectLinks {
         if self.is_lfs_batch && head.status.is_success() {
             edit_messages(response, &self.collector.exchange, move |batch| {
                 collector.add_transfers(batch);
-                Ok(Edit::Keep)
+                Ok(MessageEdit::Keep)
             });
         }
         Ok(())
     }
 }
 
-impl Collector {
+impl LinkCollector {
     fn add_transfers(&self, batch: &[u8]) {
         let objects = Json::parse(batch).ok().and_then(|batch| member(batch, "objects")?.items());
         for actions in objects.into_iter().flatten().filter_map(|object| member(object, "actions"))

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use http::response;
 
-use super::messages::{Edit, edit_messages};
+use super::messages::{MessageEdit, edit_messages};
 use crate::policy::{Service, ServiceKind};
-use crate::protocol::mcp::{List, filter_lists};
+use crate::protocol::mcp::{ResultList, filter_lists};
 use crate::proxy::exchange::Exchange;
 use crate::proxy::http::filter::api::{BodyError, Filter, HttpError, Message};
 
@@ -20,12 +20,14 @@ impl Filter for ListFilter {
         if response.head.status.is_success() {
             let service = Arc::clone(&self.service);
             edit_messages(response, &self.exchange, move |message| {
-                let ServiceKind::Mcp(mcp) = &service.kind else { return Ok(Edit::Keep) };
+                let ServiceKind::Mcp(mcp) = &service.kind else { return Ok(MessageEdit::Keep) };
                 let filtered = filter_lists(message, |list, name| match list {
-                    List::Of(feature) => !mcp.rules_for(feature, name).is_empty(),
-                    List::Templates => mcp.allows_template(name),
+                    ResultList::Of(feature) => !mcp.rules_for(feature, name).is_empty(),
+                    ResultList::Templates => mcp.allows_template(name),
                 });
-                Ok(filtered.or(Err(BodyError::Source))?.map_or(Edit::Keep, Edit::Replace))
+                Ok(filtered
+                    .or(Err(BodyError::Source))?
+                    .map_or(MessageEdit::Keep, MessageEdit::Replace))
             });
         }
         Ok(())

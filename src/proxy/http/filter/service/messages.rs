@@ -12,7 +12,7 @@ use crate::proxy::exchange::{Aborted, Exchange};
 use crate::proxy::http::filter::api::{BodyError, BodyFilter, Message};
 use crate::proxy::reject::Refusal;
 
-pub(super) enum Edit {
+pub(super) enum MessageEdit {
     Keep,
     Drop,
     Replace(Vec<u8>),
@@ -22,7 +22,7 @@ pub(super) enum Edit {
 pub(super) fn edit_messages(
     response: &mut Message<'_, response::Parts>,
     exchange: &Arc<Exchange>,
-    edit: impl FnMut(&[u8]) -> Result<Edit, BodyError> + Send + Sync + 'static,
+    edit: impl FnMut(&[u8]) -> Result<MessageEdit, BodyError> + Send + Sync + 'static,
 ) {
     if !response.has_body {
         return;
@@ -34,7 +34,7 @@ pub(super) fn edit_messages(
         .then(EventSplitter::default);
     let limit = exchange.caller().policy.settings.proxy_limits.memory.inspected_body;
     response.set_length(None);
-    response.body_filters.push(Messages {
+    response.body_filters.push(MessageEditor {
         edit,
         events,
         held: Vec::new(),
@@ -44,7 +44,7 @@ pub(super) fn edit_messages(
     });
 }
 
-struct Messages<F> {
+struct MessageEditor<F> {
     edit: F,
     /// `None` if the whole body is one message.
     events: Option<EventSplitter>,
@@ -54,7 +54,7 @@ struct Messages<F> {
     exchange: Arc<Exchange>,
 }
 
-impl<F: FnMut(&[u8]) -> Result<Edit, BodyError>> Messages<F> {
+impl<F: FnMut(&[u8]) -> Result<MessageEdit, BodyError>> MessageEditor<F> {
     fn hold(&mut self, bytes: &[u8]) -> Result<(), BodyError> {
         let size = self.held.len() + bytes.len();
         if size > self.limit {
@@ -76,15 +76,17 @@ impl<F: FnMut(&[u8]) -> Result<Edit, BodyError>> Messages<F> {
         let is_event = self.events.is_some();
         let edit = if is_event { (self.edit)(&sse::data(&message)) } else { (self.edit)(&message) };
         Ok(match edit? {
-            Edit::Keep => message,
-            Edit::Drop => Vec::new(),
-            Edit::Replace(data) if is_event => sse::with_data(&message, &data),
-            Edit::Replace(body) => body,
+            MessageEdit::Keep => message,
+            MessageEdit::Drop => Vec::new(),
+            MessageEdit::Replace(data) if is_event => sse::with_data(&message, &data),
+            MessageEdit::Replace(body) => body,
         })
     }
 }
 
-impl<F: FnMut(&[u8]) -> Result<Edit, BodyError> + Send + Sync> BodyFilter for Messages<F> {
+impl<F: FnMut(&[u8]) -> Result<MessageEdit, BodyError> + Send + Sync> BodyFilter
+    for MessageEditor<F>
+{
     fn on_data(&mut self, data: Bytes) -> Result<Bytes, BodyError> {
         let (mut rest, mut passed) = (&data[..], Vec::new());
         while let Some(end) = self.events.as_mut().and_then(|events| events.find_end(rest)) {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{request, response};
 use parking_lot::Mutex;
 
-use super::messages::{Edit, edit_messages};
+use super::messages::{MessageEdit, edit_messages};
 use crate::limits::{Direction, ServiceState};
 use crate::policy::{Inference, Service};
 use crate::protocol::json::Json;
@@ -83,7 +83,7 @@ impl Filter for TokenFilter {
         if self.usage_option.is_some() {
             // The client did not ask for the usage, and may not expect an event with no choice.
             edit_messages(response, &exchange, |event| {
-                Ok(if is_only_usage(event) { Edit::Drop } else { Edit::Keep })
+                Ok(if is_only_usage(event) { MessageEdit::Drop } else { MessageEdit::Keep })
             });
         }
         Ok(())
