@@ -159,6 +159,14 @@ impl Cluster {
         self.folder.join(name)
     }
 
+    /// Runs the text of a dump.
+    #[track_caller]
+    pub fn restore(&self, database: &str, dump: &str) {
+        let name = format!("{database}-restored.sql");
+        self.write(&name, dump);
+        self.run_file(database, &self.folder.join(name));
+    }
+
     /// Runs a file of statements, each in a transaction of its own.
     #[track_caller]
     pub fn run_file(&self, database: &str, file: &Path) {

@@ -39,6 +39,34 @@ impl TestDir {
         dir
     }
 
+    /// A copy of a folder in `tests/fixtures`, whose `state` becomes the state folder. A test on PostgreSQL
+    /// gets the fixture's `postgres` folder, whose dump is restored by an ordinary role.
+    pub fn from_fixture(name: &str) -> Self {
+        let dir = Self::empty();
+        let mut fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
+        if let Some(url) = &dir.store_url {
+            fixture.push("postgres");
+            dir.write("store.url", url);
+            let dump = fs::read_to_string(fixture.join("store.sql")).unwrap();
+            postgres::Cluster::shared().restore(url.rsplit('/').next().unwrap(), &dump);
+        }
+        dir.copy_files(&fixture, "");
+        if dir.path("state").exists() {
+            fs::rename(dir.path("state"), dir.path(".egret")).unwrap();
+        }
+        dir
+    }
+
+    fn copy_files(&self, from: &Path, prefix: &str) {
+        for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            let name = format!("{prefix}{}", entry.file_name().to_str().unwrap());
+            match fs::read(entry.path()) {
+                Ok(bytes) => self.write(&name, bytes),
+                Err(_) => self.copy_files(&entry.path(), &format!("{name}/")),
+            }
+        }
+    }
+
     /// Makes every command run `binary` instead of the `egret` that Cargo built.
     pub fn with_binary(self, binary: &Path) -> Self {
         Self { binary: binary.to_owned(), ..self }

@@ -2,31 +2,14 @@
 //! change a folder in `tests/fixtures`: add a new folder for a new format.
 
 use std::fs;
-use std::path::Path;
 
 use rusqlite::Connection;
 use rusqlite::types::Value as SqlValue;
 
 use crate::harness::*;
 
-fn copy(dir: &TestDir, from: &Path, to: &str) {
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let name = format!("{to}{}", entry.file_name().to_str().unwrap());
-        match fs::read(entry.path()) {
-            Ok(bytes) => dir.write(&name, bytes),
-            Err(_) => copy(dir, &entry.path(), &format!("{name}/")),
-        }
-    }
-}
-
 fn version_1() -> TestDir {
-    let (dir, fixture) =
-        (TestDir::empty(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1"));
-    copy(&dir, &fixture.join("state"), ".egret/");
-    for name in ["egret.json5", "tokens.json"] {
-        dir.write(name, fs::read(fixture.join(name)).unwrap());
-    }
-    dir
+    TestDir::from_fixture("v1")
 }
 
 #[test]

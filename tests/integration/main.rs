@@ -32,6 +32,8 @@ mod body_rules;
 mod ca;
 mod check;
 mod compatibility;
+mod compatibility_policy;
+mod compatibility_v2;
 mod console;
 mod diagnostics;
 mod dns_and_pool;

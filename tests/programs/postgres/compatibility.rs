@@ -3,28 +3,13 @@
 //! policy, the tokens and the audit log that belong to it. Never change a fixture: add a new one.
 
 use std::fs;
-use std::path::Path;
 
+use super::compatibility_v2::version_2;
 use crate::harness::postgres::Cluster;
 use crate::harness::*;
 
-/// Restores the store of version 1 into a new database, as an ordinary role.
 pub(super) fn version_1() -> TestDir {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1/postgres");
-    let read = |name: &str| fs::read_to_string(fixture.join(name)).unwrap();
-    let (cluster, dir) = (Cluster::shared(), TestDir::empty());
-    let database = cluster.new_database();
-    cluster.sql(&database, &format!("SET ROLE open;\n{}", read("store.sql")));
-    dir.write("store.url", cluster.url("open", &database));
-    for name in ["egret.json5", "tokens.json"] {
-        dir.write(name, read(name));
-    }
-    dir.write(".egret/audit.pub", read("state/audit.pub"));
-    for segment in fs::read_dir(fixture.join("state/audit")).unwrap() {
-        let name = segment.unwrap().file_name().into_string().unwrap();
-        dir.write(&format!(".egret/audit/{name}"), read(&format!("state/audit/{name}")));
-    }
-    dir
+    TestDir::from_fixture("v1")
 }
 
 fn column(rows: &Value, field: &str) -> Value {
@@ -122,4 +107,29 @@ fn the_sub_agents_of_version_1_count_against_the_limit() {
     let body = r#"{ "allowedDomains": ["ok.test"], "ttl": "1h" }"#;
     let delegate = |()| proxy.post(&live, "http://egret.internal/sessions", body).status();
     assert_eq!([(); 2].map(delegate), [201, 429]);
+}
+
+#[test]
+fn the_shared_log_of_version_2_answers_without_the_disk() {
+    let (dir, _collector) = version_2();
+    let review = || ["audit list", "audit events"].map(|command| dir.json_lines(command));
+    let (with_disk, lines) = (review(), dir.log().lines().count());
+    fs::remove_dir_all(dir.path(".egret")).unwrap();
+    assert_eq!(review(), with_disk);
+    assert_has(&dir.json("audit verify"), json!({ "ok": true, "records": lines }));
+    // Each of these filters is answered from the stored terms.
+    for (filter, count) in [("--label job=7", 3), ("--host cdn.test", 1), ("--agent coder", 1)] {
+        assert_eq!(dir.json_lines(&format!("audit list {filter}")).len(), count, "{filter}");
+    }
+    let pruned = Value::from(dir.json_lines("audit events --event prune_shared"));
+    assert_eq!(column(&pruned, "through"), json!([2, 2]));
+}
+
+#[test]
+fn a_jail_finds_the_persistent_home_of_version_2() {
+    let (dir, _collector) = version_2();
+    dir.write("work/file", "");
+    let mut run = dir.command("-c ../egret.json5 run --agent coder -- sh -c 'cat ~/note'");
+    run.current_dir(dir.path("work")).env("PATH", "/usr/bin:/bin");
+    assert_eq!(CommandOutput::from(run.output().unwrap()).succeeded().stdout, "kept\n");
 }

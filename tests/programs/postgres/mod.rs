@@ -31,6 +31,8 @@ mod audit_verify;
 mod authentication;
 #[path = "../../integration/check.rs"]
 mod check;
+#[path = "../../integration/compatibility_v2.rs"]
+mod compatibility_v2;
 #[path = "../../integration/console.rs"]
 mod console;
 #[path = "../../integration/grants.rs"]
