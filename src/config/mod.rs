@@ -22,6 +22,7 @@ mod state_paths;
 mod syntax;
 
 pub(crate) use effective::{Effective, effective_settings};
+#[cfg(target_os = "linux")]
 pub(crate) use floor::FLOOR_PLACEHOLDER;
 pub(crate) use load::PolicyPaths;
 pub(crate) use migrate::migrate_v1;

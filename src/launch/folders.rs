@@ -23,6 +23,7 @@ pub(crate) struct Folders {
     /// Some of these do not exist, and must not be created.
     pub read_only: BTreeSet<PathBuf>,
     /// The symlinks through which the policy names the working folder and the writable ones.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a jail reads it"))]
     pub links: Vec<(PathBuf, PathBuf)>,
 }
 

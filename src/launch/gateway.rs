@@ -1,18 +1,16 @@
 //! The destination of a launched process's traffic: a proxy embedded in this process, or a remote
 //! one.
 
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use tokio::sync::mpsc;
 
+use super::Plan;
 use super::denial_printer::DenialPrinter;
 use super::exit::{Exit, NOT_LAUNCHED};
-use super::listeners::{self, JailListeners};
 use super::remote::RemoteProxy;
-use super::{Plan, attach};
 use crate::audit::read::LogFiles;
 use crate::audit::review::{RunSummary, changed_files_line};
 use crate::audit::{Event, Run, operator};
@@ -21,7 +19,7 @@ use crate::config::StatePaths;
 use crate::control::{LoadedPolicy, Role};
 use crate::identity::{CredentialKey, TokenSecret};
 use crate::policy::{Rights, SandboxLevel};
-use crate::proxy::{Listener, ListenerMode, Listeners, Server, ServerOptions};
+use crate::proxy::{Listeners, Server, ServerOptions};
 use crate::store::{ChangedFiles, Launch, RunEnd, Token};
 use crate::sys::diagnostics::{self, FullScreenGuard};
 use crate::sys::files::WatchedFiles;
@@ -62,35 +60,20 @@ pub(super) struct RunningGateway {
 
 enum Backend {
     Embedded(Box<EmbeddedServer>),
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a jail reads it"))]
     Remote(Arc<RemoteProxy>),
 }
 
 struct EmbeddedServer {
     server: Server,
     token: Token,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a jail reads it"))]
     key: CredentialKey,
     sandbox: SandboxLevel,
     log_files: LogFiles,
 }
 
 impl Gateway {
-    pub(super) fn jail_listeners(&self) -> JailListeners {
-        match self {
-            Self::Embedded(proxy) => {
-                let lists =
-                    proxy.rights.lists().flat_map(|list| list.parts.iter().map(|(_, set)| set));
-                let rules = lists.chain(&proxy.rights.grants).flat_map(|set| set.rules());
-                listeners::for_rules(
-                    rules,
-                    &proxy.rights.effective.ports.items().copied().collect::<Vec<_>>(),
-                )
-            }
-            Self::Remote(remote) => {
-                listeners::for_rules(remote.policy.rules.iter(), &remote.policy.ports)
-            }
-        }
-    }
-
     /// Starts the gateway. `listeners` are those on the host's network, which other proxies must
     /// know about so that they refuse to connect to them.
     pub(super) fn start(
@@ -150,11 +133,15 @@ impl EmbeddedProxy {
 
 impl RunningGateway {
     /// Serves a listener that only the child can reach. It therefore requires no credentials.
+    #[cfg(target_os = "linux")]
     pub(super) fn serve(
         &mut self,
-        listener: TcpListener,
-        listener_mode: ListenerMode,
+        listener: std::net::TcpListener,
+        listener_mode: crate::proxy::ListenerMode,
     ) -> std::io::Result<()> {
+        use super::attach;
+        use crate::proxy::Listener;
+
         match &mut self.backend {
             Backend::Embedded(own) => {
                 own.server.serve(Listener::adopt(listener, listener_mode, Some(own.key.clone()))?)

@@ -5,6 +5,7 @@
 //! level is `none` or `--no-jail` is given, the process runs in a [`jail`] whose only network
 //! access is that gateway.
 
+#[cfg(target_os = "linux")]
 mod attach;
 mod browser;
 mod command;
@@ -18,7 +19,6 @@ pub(crate) mod git_config;
 pub(crate) mod git_folder;
 #[cfg_attr(not(target_os = "linux"), path = "no_jail.rs")]
 pub(crate) mod jail;
-mod listeners;
 mod lookup;
 mod path_patterns;
 mod plan;

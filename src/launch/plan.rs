@@ -13,7 +13,6 @@ use super::folders::Folders;
 use super::{EgretFiles, RemoteProxy, Sharing, TrustConfig};
 use crate::config::Policy;
 use crate::policy::{Rights, RunLimits, SandboxLevel};
-use crate::sys::files::create_private_folder;
 use crate::sys::program::{is_same_program, locate};
 use crate::sys::resolved_path::ResolvedPath;
 use crate::sys::text::notice;
@@ -44,6 +43,7 @@ pub(crate) enum Confinement {
     NoJail,
 }
 
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a jail reads some fields"))]
 pub(crate) struct Plan {
     pub command: Vec<OsString>,
     /// The end of `command`, if that was appended to `run.command`.
@@ -267,10 +267,5 @@ impl Plan {
         }
         environment.check_requested()?;
         Ok(environment)
-    }
-
-    pub(super) fn create_home(&self) -> anyhow::Result<()> {
-        let Some(home) = &self.persistent_home else { return Ok(()) };
-        create_private_folder(home).with_context(|| format!("cannot create {}", home.display()))
     }
 }

@@ -40,6 +40,7 @@ pub(crate) struct RemoteProxy {
 
 /// The credential's policy, as the remote proxy reports it.
 #[derive(Default)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a jail reads some fields"))]
 pub(crate) struct RemotePolicy {
     pub agent: String,
     pub session: Option<String>,

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use hickory_resolver::proto::op::{Message, MessageType};
 use hickory_resolver::proto::rr::{Record, RecordType};
 
-use crate::launch::listeners::CATCH_ALL_ADDRESS;
+use super::listeners::CATCH_ALL_ADDRESS;
 
 const TTL: u32 = 3600;
 

@@ -10,6 +10,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::channel::FileMode;
 use super::mount_layout::{MountLayout, TRUST_FOLDER, UNREADABLE_FILE, replacement_path};
+use super::nss;
 use crate::launch::Plan;
 use crate::launch::trust::BUNDLE_FILE;
 use crate::sys::resolved_path::ResolvedPath;
@@ -42,9 +43,10 @@ pub(super) fn create(
             }
             files.push((Path::new(TRUST_FOLDER).join(name), FileMode::ReadOnly, content));
         }
-        for (name, content) in trust.files_for_home()? {
+        if let Some(certificate) = &trust.ca_certificate {
             // If the policy shares the user's own NSS database, that database is never written.
-            let mount_point = layout.home.join(name);
+            let (mount_point, content) =
+                (layout.home.join(nss::PATH_IN_HOME), nss::database(certificate)?);
             files.extend(layout.is_private(&mount_point).then_some((
                 mount_point,
                 FileMode::Writable,

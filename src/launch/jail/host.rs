@@ -21,6 +21,7 @@ use super::stdio::Stdin;
 use super::{STAGE_COMMAND, dns, generated_files, limits, protection_plan, publish, shell};
 use crate::launch::{Environment, Exit, Plan, workspace};
 use crate::sys::diagnostics::warn;
+use crate::sys::files::create_private_folder;
 use crate::sys::program::{is_executable, search_path};
 use crate::sys::resolved_path::{ResolvedPath, is_below};
 use crate::sys::signals::{SignalReceiver, Terminal};
@@ -65,7 +66,10 @@ impl Jail {
                 placeholder.with_context(|| format!("cannot create {}", folder.display()))?,
             );
         }
-        plan.create_home()?;
+        if let Some(home) = &plan.persistent_home {
+            create_private_folder(home)
+                .with_context(|| format!("cannot create {}", home.display()))?;
+        }
 
         let (layout, terminal) = (MountLayout::for_plan(plan)?, Terminal::open());
         let environment = super::environment(plan.environment.clone(), plan, &layout)?;

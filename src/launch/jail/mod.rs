@@ -19,9 +19,11 @@ mod git_exclude;
 mod host;
 mod init;
 mod limits;
+mod listeners;
 mod monitor;
 mod mount_layout;
 mod network;
+mod nss;
 mod placeholder;
 mod protected_path;
 mod protection_plan;
@@ -39,11 +41,11 @@ use std::path::Path;
 pub(crate) use host::why_unavailable;
 pub(crate) use selftest::selftest;
 
-use super::listeners::{self, JailListeners};
 use super::{DenialPrinter, Environment, Exit, Gateway, Plan};
 use crate::proxy::Listeners;
 use changed_files::Baseline;
 use host::Jail;
+use listeners::JailListeners;
 use mount_layout::MountLayout;
 
 /// The hidden subcommand that runs this binary as one of a jail's stages.
@@ -74,7 +76,7 @@ pub(super) async fn launch(
     denial_printer: DenialPrinter,
 ) -> anyhow::Result<Exit> {
     // The jail is set up concurrently with the proxy's startup.
-    let JailListeners { listeners, names } = gateway.jail_listeners();
+    let JailListeners { listeners, names } = listeners::for_gateway(&gateway);
     let (addresses, modes): (Vec<_>, Vec<_>) = listeners.into_iter().unzip();
     let mut jail =
         plan.first_failure().is_none().then(|| Jail::spawn(plan, addresses)).transpose()?;

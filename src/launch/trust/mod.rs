@@ -2,7 +2,6 @@
 //! child gets.
 
 mod java;
-mod nss;
 
 use std::path::Path;
 
@@ -64,15 +63,6 @@ impl TrustConfig {
             (JAVA_STORE_FILE, java::trust_store(&bundle)),
             (WGETRC_FILE, wget.into()),
         ]
-    }
-
-    /// The files that Chromium reads from the home folder. They must not go in the user's real
-    /// home.
-    pub(super) fn files_for_home(&self) -> anyhow::Result<Vec<TrustFile>> {
-        self.ca_certificate
-            .iter()
-            .map(|certificate| Ok((".pki/nssdb/cert9.db", nss::database(certificate)?)))
-            .collect()
     }
 
     /// The flag that makes Chromium trust the CA when it runs in the user's real home. The flag

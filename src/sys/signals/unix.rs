@@ -3,13 +3,9 @@
 use std::fs::{self, File};
 use std::io;
 
-use libc::{
-    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2,
-    SIGWINCH,
-};
-use nix::sys::signal::{SigSet, Signal::SIGTTOU};
-use rustix::process::{getpgrp, test_kill_process_group};
-use rustix::termios::{tcgetpgrp, tcsetpgrp};
+use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use rustix::process::getpgrp;
+use rustix::termios::tcgetpgrp;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tokio::sync::mpsc;
@@ -51,7 +47,9 @@ pub(crate) struct ReceivedSignal {
 impl SignalReceiver {
     pub(crate) const TERMINATING: &[i32] =
         &[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-    pub(crate) const JOB_CONTROL: &[i32] = &[SIGTSTP, SIGTTIN, SIGCONT, SIGWINCH];
+    #[cfg(target_os = "linux")]
+    pub(crate) const JOB_CONTROL: &[i32] =
+        &[libc::SIGTSTP, libc::SIGTTIN, libc::SIGCONT, libc::SIGWINCH];
 
     /// Listens for these signals. A signal that is already ignored, as under `nohup`, stays
     /// ignored, so that the child ignores it too.
@@ -104,18 +102,25 @@ impl Terminal {
     pub(crate) fn is_foreground(&self) -> bool {
         tcgetpgrp(&self.0) == Ok(getpgrp())
     }
+}
 
+/// Job control, which only a jail needs.
+#[cfg(target_os = "linux")]
+impl Terminal {
     /// Makes this process the leader of a new process group, which takes the foreground. SIGTTOU must be blocked.
     pub(crate) fn take_foreground(&self) -> io::Result<()> {
         rustix::process::setpgid(None, None)?;
-        Ok(tcsetpgrp(&self.0, getpgrp())?)
+        Ok(rustix::termios::tcsetpgrp(&self.0, getpgrp())?)
     }
 
     /// Takes the foreground back from a process group that has exited.
     pub(crate) fn reclaim_foreground(&self) {
+        use nix::sys::signal::{SigSet, Signal::SIGTTOU};
+        use rustix::process::test_kill_process_group;
+
         if tcgetpgrp(&self.0).is_ok_and(|group| test_kill_process_group(group).is_err()) {
             let _ = SigSet::from(SIGTTOU).thread_block();
-            let _ = tcsetpgrp(&self.0, getpgrp());
+            let _ = rustix::termios::tcsetpgrp(&self.0, getpgrp());
         }
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
+use crate::launch::Gateway;
 use crate::policy::{Host, Name, Pattern, Rule, Target};
 use crate::proxy::ListenerMode;
 use crate::sys::text::notice;
@@ -28,8 +29,20 @@ pub(super) struct JailListeners {
     pub names: BTreeMap<String, Ipv4Addr>,
 }
 
+pub(super) fn for_gateway(gateway: &Gateway) -> JailListeners {
+    match gateway {
+        Gateway::Embedded(proxy) => {
+            let rights = &proxy.rights;
+            let lists = rights.lists().flat_map(|list| list.parts.iter().map(|(_, set)| set));
+            let rules = lists.chain(&rights.grants).flat_map(|set| set.rules());
+            for_rules(rules, &Vec::from_iter(rights.effective.ports.items().copied()))
+        }
+        Gateway::Remote(remote) => for_rules(remote.policy.rules.iter(), &remote.policy.ports),
+    }
+}
+
 /// The listeners for an agent with these allow `rules` and `allowedPorts`.
-pub(super) fn for_rules<'a>(rules: impl Iterator<Item = &'a Rule>, ports: &[u16]) -> JailListeners {
+fn for_rules<'a>(rules: impl Iterator<Item = &'a Rule>, ports: &[u16]) -> JailListeners {
     let mut listeners = BTreeMap::new();
     // The ports on which any name may be allowed, and the ports that are listed with one name.
     let mut common = BTreeSet::from_iter(ports.iter().copied().chain(WEB_PORTS));

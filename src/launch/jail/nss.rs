@@ -7,6 +7,8 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rusqlite::{Connection, MAIN_DB, params_from_iter};
 use rustls::pki_types::CertificateDer;
 
+pub(super) const PATH_IN_HOME: &str = ".pki/nssdb/cert9.db";
+
 const CLASS: u32 = 0x0;
 const TOKEN: u32 = 0x1;
 const PRIVATE: u32 = 0x2;
