@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
+use super::recorded;
 use super::run_summary::{RunSummary, RunTally};
 use super::tally::Counts;
 use crate::audit::read::{
@@ -54,7 +55,7 @@ impl JobReport {
     ) -> anyhow::Result<Self> {
         let (mut entries, mut by_id) = (JoinedEntries::open(source, filter)?, HashMap::default());
         for entry in &mut entries {
-            if let Some(id) = root_credential(&entry.decision) {
+            if let Some(id) = job_credential(&entry.decision) {
                 let job = by_id.entry(id).or_insert_with_key(|id| Job::new(id, &entry.decision));
                 job.matched += counts(&entry);
             }
@@ -85,7 +86,7 @@ impl JobReport {
         let mut entries = JoinedEntries::open(source, &filter)?;
         let mut tallies = HashMap::<_, RunTally>::default();
         for Entry { decision, close } in &mut entries {
-            let tally = tallies.entry(root_credential(&decision).unwrap_or_default()).or_default();
+            let tally = tallies.entry(job_credential(&decision).unwrap_or_default()).or_default();
             tally.add(decision);
             close.into_iter().for_each(|close| tally.add(*close));
         }
@@ -131,10 +132,10 @@ impl Job {
     }
 }
 
-fn root_credential(decision: &Record) -> Option<String> {
-    let of_sub_agent = || decision.parsed::<Vec<String>>(Field::Lineage).into_iter().next();
-    let root = decision.get(Field::ActorCredential).map(str::to_owned).or_else(of_sub_agent);
-    root.or_else(|| decision.get(Field::Credential).map(str::to_owned))
+/// The credential that an operator issued for the job that made this request.
+fn job_credential(decision: &Record) -> Option<String> {
+    let actor = decision.get(Field::ActorCredential).map(str::to_owned);
+    actor.or_else(|| recorded::root_credential(decision))
 }
 
 fn counts(entry: &Entry) -> Counts {

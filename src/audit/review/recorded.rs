@@ -30,9 +30,7 @@ pub(super) fn addresses(decision: &Record, target: &Target, policy: &Policy) -> 
 
 /// The id of the operator's credential that made the request, or that its sub-agent descends from.
 pub(super) fn root_credential(decision: &Record) -> Option<String> {
-    let root = decision
-        .get(Field::Parent)
-        .and_then(|_| UnindexedFields::of(decision).lineage.into_iter().next());
+    let root = decision.parsed::<Vec<String>>(Field::Lineage).into_iter().next();
     root.or_else(|| decision.get(Field::Credential).map(str::to_owned))
 }
 
@@ -163,7 +161,6 @@ fn detail(decision: &Record) -> Option<Detail> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct UnindexedFields {
-    lineage: Vec<String>,
     address: Option<IpAddr>,
     detail: Option<String>,
     code: Option<String>,
