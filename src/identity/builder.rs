@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,31 +13,13 @@ use rpds::HashTrieMapSync;
 use super::caller::CredentialKey;
 use super::compiled::{CompiledProfile, Profile, policy_credentials};
 use super::credentials::CredentialTable;
+use super::inputs::SnapshotInputs;
 use super::rights::{CompiledAgent, proxy_addresses};
 use super::snapshot::Snapshot;
-use super::static_credentials::StaticCredential;
-use crate::config::Policy;
 use crate::limits::CounterRegistry;
-use crate::policy::Floor;
-use crate::secrets::Vault;
 use crate::steps;
 use crate::store::{ApprovalDecision, ChangedKeys, Grant, StoreUpdate, StoredState, Token};
 use crate::sys::digest::Digest;
-
-/// Everything that a snapshot is built from, except the store.
-pub(crate) struct SnapshotInputs {
-    pub policy: Arc<Policy>,
-    /// The deployment files as they are now, if they have changed and the policy no longer loads.
-    pub raised_floor: Option<Floor>,
-    /// The credentials and the secrets that the policy refers to.
-    pub credentials: Vec<StaticCredential>,
-    pub vault: Arc<Vault>,
-    /// Tokens that are valid only in this process.
-    pub local_tokens: Vec<Token>,
-    /// Where this process listens.
-    pub bound: Vec<SocketAddr>,
-    pub local_addresses: Vec<IpAddr>,
-}
 
 /// What an update from the store means for requests that are in progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::builder::SnapshotInputs;
 use super::caller::CredentialKey;
+use super::inputs::SnapshotInputs;
 use super::static_credentials::StaticCredential;
 use crate::limits::{AgentCounters, Budget, CounterRegistry};
 use crate::policy::{EffectivePolicy, ModelService, ServiceKind, Tool};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::CredentialKey;
+use super::caller::CredentialKey;
 use crate::config::{CredentialSource, Policy};
 use crate::sys::diagnostics::warn;
 use crate::sys::digest::Digest;

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::config::{Policy, WebhookUrl};
-use crate::secrets::{ParentProxy, Receiver, ReceiverKind};
+use crate::secrets::{NotifyReceiver, ParentProxy, ReceiverKind};
 use crate::sys::diagnostics::warn;
 use crate::upstream::Connector;
 
@@ -22,7 +22,7 @@ const RETRY_SECONDS: [u64; 4] = [1, 4, 15, 60];
 pub(super) type SharedConnector = Arc<OnceLock<Connector>>;
 
 pub(super) struct Delivery {
-    pub receiver: Arc<Receiver>,
+    pub receiver: Arc<NotifyReceiver>,
     pub json: Bytes,
     pub policy: Arc<Policy>,
     pub parent: Option<Arc<ParentProxy>>,

@@ -12,6 +12,6 @@ mod vault;
 pub(crate) use mask::{Mask, StreamMask};
 pub(crate) use messages::Framing;
 pub(crate) use parent::ParentProxy;
-pub(crate) use receiver::{Receiver, ReceiverKind};
+pub(crate) use receiver::{NotifyReceiver, ReceiverKind};
 pub(crate) use secret::Secret;
 pub(crate) use vault::{Injection, Vault};

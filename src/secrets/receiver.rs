@@ -10,7 +10,7 @@ use crate::config::{
 use crate::sys::files::WatchedFiles;
 use crate::sys::host_command::HostCommand;
 
-pub(crate) struct Receiver {
+pub(crate) struct NotifyReceiver {
     /// The entry's key, such as `proxy.notify[0]`.
     pub name: String,
     pub on: Vec<NotifyEvent>,
@@ -28,7 +28,7 @@ pub(crate) enum Webhook {
     Command(HostCommand, ValueSource),
 }
 
-impl Receiver {
+impl NotifyReceiver {
     /// Runs no command. No error includes the URL.
     pub(super) fn read_all(
         policy: &Policy,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::command::CommandSecret;
 use super::parent::ParentProxy;
-use super::receiver::Receiver;
+use super::receiver::NotifyReceiver;
 use super::secret::Secret;
 use crate::config::{CredentialSource, Policy, PolicyPaths, SecretConfig, Settings, ValueSource};
 use crate::policy::{Denial, DenyReason, Detail, SecretRule};
@@ -19,7 +19,7 @@ pub(crate) struct Vault {
     secrets: BTreeMap<Arc<str>, Result<SecretSlot, String>>,
     listener: Option<Result<ListenerTls, String>>,
     parent: Option<Result<Arc<ParentProxy>, String>>,
-    receivers: Vec<Result<Arc<Receiver>, String>>,
+    receivers: Vec<Result<Arc<NotifyReceiver>, String>>,
     /// The headers of `audit.export` are read again for each request, so only an error is kept.
     export_error: Option<String>,
 }
@@ -73,7 +73,7 @@ impl Vault {
             secrets,
             listener,
             parent: parent.as_ref().map(|spec| ParentProxy::read(spec, sources)),
-            receivers: Receiver::read_all(policy, paths, sources),
+            receivers: NotifyReceiver::read_all(policy, paths, sources),
             export_error: policy.settings.audit.export.as_ref().and_then(|own| own.headers().err()),
         }
     }
@@ -132,7 +132,7 @@ impl Vault {
         self.parent.as_ref()?.as_ref().ok()
     }
 
-    pub(crate) fn receivers(&self) -> impl Iterator<Item = &Arc<Receiver>> {
+    pub(crate) fn receivers(&self) -> impl Iterator<Item = &Arc<NotifyReceiver>> {
         self.receivers.iter().flatten()
     }
 

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use strum::IntoStaticStr;
 
 use super::Store;
+use super::scope::StateScope;
 use super::sql::{Bind, Row};
-use super::state::StateScope;
 
 /// The log has every one of this many latest revisions. The migration's triggers hold the same
 /// number.

@@ -7,8 +7,9 @@ use foldhash::HashSet;
 
 use super::Store;
 use super::changes::{ChangeKind, ChangePosition, RETAINED_REVISIONS, StoreChange};
+use super::scope::StateScope;
 use super::sql::Transaction;
-use super::state::{StateScope, StoreUpdate};
+use super::state::StoreUpdate;
 
 /// A process remembers this many of the latest revocations.
 const MAX_REVOCATIONS: usize = 100_000;
@@ -31,12 +32,12 @@ pub(crate) enum Polled {
     Unchanged,
     Changed(StoreUpdate),
     /// The store had lost changes that this process had read. The next poll reads everything.
-    Restored(Restore),
+    Restored(RestoreReport),
 }
 
 /// What a process did about a restored store.
 #[derive(Debug)]
-pub(crate) struct Restore {
+pub(crate) struct RestoreReport {
     /// The revision that the process had read, and the revision at which it found the store.
     pub known_revision: i64,
     pub found_revision: i64,
@@ -135,7 +136,7 @@ impl Follower {
     /// Repeats in the store every revocation and suspension that this process knows of, so that
     /// they also bind processes that start later. Until this succeeds, nothing is read from the
     /// restored store.
-    fn repair(&mut self, store: &Store) -> anyhow::Result<Restore> {
+    fn repair(&mut self, store: &Store) -> anyhow::Result<RestoreReport> {
         let (restore, latest, logged) = store.atomically(|| {
             let found_revision = store.latest_position()?.revision;
             let mut revoked = store.revoke_tokens_by_id(&self.revoked)?;
@@ -151,7 +152,7 @@ impl Follower {
             // With this entry, a later backup of the old history is also seen to differ.
             store.log_change(ChangeKind::Restore, "", "")?;
             let known_revision = self.position.map_or(0, |known| known.revision);
-            let restore = Restore { known_revision, found_revision, revoked, suspended };
+            let restore = RestoreReport { known_revision, found_revision, revoked, suspended };
             let logged = store.permanent_changes_after(0, &self.scope, MAX_REVOCATIONS)?;
             Ok((restore, store.latest_position()?, logged))
         })?;

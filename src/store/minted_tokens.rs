@@ -1,32 +1,14 @@
 //! The tokens that API keys mint, one for each job.
 
-use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
-
 use super::Store;
 use super::sql::Bind;
 use super::tokens::{Token, live, read};
-use crate::policy::Limits;
 
 /// A minted token is deleted this long after its expiry. Its records stay in the log.
 const MINTED_RETENTION_MS: i64 = 30 * 24 * 60 * 60 * 1000;
 
-/// Stands in the `tool` column of a token with [`JobRestrictions`]. A proxy of store format 1 would
-/// ignore the restrictions, but it refuses a token whose tool it does not know.
-pub(super) const RESTRICTED: &str = "(restricted)";
-
 /// One new token deletes at most this many old ones.
 const MAX_DELETED: usize = 100;
-
-/// What binds a token and its sub-agents, on top of all that binds their agent.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct JobRestrictions {
-    pub domains: Option<Vec<String>>,
-    pub limits: Option<Box<Limits>>,
-    /// The fingerprint of an `oidc` credential that the agent must still have.
-    pub oidc: Option<String>,
-}
 
 impl Store {
     pub(crate) fn live_tokens_minted_by(&self, api_key: &str) -> anyhow::Result<Vec<Token>> {
@@ -69,7 +51,7 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Delegation, StoreWithClock, Usage, UsageTable};
+    use crate::store::{Delegation, JobRestrictions, StoreWithClock, Usage, UsageTable};
     use crate::sys::digest::Digest;
 
     fn token(test: &StoreWithClock, name: &str) -> Token {

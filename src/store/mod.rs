@@ -7,6 +7,7 @@ mod chains;
 mod changes;
 mod follower;
 mod grants;
+mod job_restrictions;
 mod labels;
 mod location;
 mod migrations;
@@ -15,6 +16,7 @@ mod postgres;
 mod records;
 mod replicas;
 mod runs;
+mod scope;
 mod shared_chains;
 mod skew;
 mod sql;
@@ -33,19 +35,20 @@ pub(crate) use approvals::{
     ApprovalDecision, ApprovalRecord, ApprovalRequest, ApprovalScope, Asked, Release,
 };
 pub(crate) use chains::{Head, KnownChain, SharedHead};
-pub(crate) use follower::{Follower, Polled, Restore};
+pub(crate) use follower::{Follower, Polled, RestoreReport};
 pub(crate) use grants::Grant;
+pub(crate) use job_restrictions::JobRestrictions;
 pub(crate) use labels::{Label, Labels};
 pub(crate) use location::Location;
-pub(crate) use minted_tokens::JobRestrictions;
 pub(crate) use postgres::Url;
 pub(crate) use records::{RecordCursor, RecordQuery, SharedRecord};
 pub(crate) use replicas::{HEARTBEAT, Replica, ReplicaStatus, host_name};
 pub(crate) use runs::{ChangedFiles, Launch, RunEnd, RunRecord, RunState};
+pub(crate) use scope::StateScope;
 pub(crate) use shared_chains::{ChainExtension, SharedChain};
 #[cfg(test)]
 pub(crate) use skew::testing::StoreWithClock;
-pub(crate) use state::{ChangedKeys, StateScope, StoreUpdate, StoredState};
+pub(crate) use state::{ChangedKeys, StoreUpdate, StoredState};
 pub(crate) use tokens::{Delegation, Token};
 pub(crate) use usage::{USAGE_BATCH, Usage, UsageTable};
 

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use jiff::Timestamp;
 
-use super::minted_tokens::{JobRestrictions, RESTRICTED};
+use super::job_restrictions::{JobRestrictions, RESTRICTED};
 use super::skew::Current;
 use super::sql::{Bind, Row};
 use super::{Labels, Store, new_id};

@@ -24,7 +24,7 @@ const ORDERS: [(&str, &str); 4] = [
 ];
 
 /// Within these folders, at any depth, no files import each other in a cycle.
-const ACYCLIC: [&str; 4] = ["policy", "inspect", "config", "proxy"];
+const ACYCLIC: [&str; 5] = ["policy", "inspect", "config", "identity", "proxy"];
 
 type ModulePath = Vec<String>;
 

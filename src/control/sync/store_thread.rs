@@ -15,7 +15,7 @@ use crate::control::job_queue::JobQueue;
 use crate::control::{ControlPlane, Task};
 use crate::limits::sync_budgets;
 use crate::notify::Notification;
-use crate::store::{Follower, HEARTBEAT, Polled, Replica, Restore, RunEnd, Store};
+use crate::store::{Follower, HEARTBEAT, Polled, Replica, RestoreReport, RunEnd, Store};
 use crate::sys::clock::monotonic_ms;
 use crate::sys::diagnostics::{error, info, warn};
 use crate::sys::memory;
@@ -123,8 +123,8 @@ impl StoreSync {
         bail!("it keeps losing changes")
     }
 
-    fn record_restore(&self, restore: &Restore) {
-        let Restore { known_revision, found_revision, revoked, suspended } = restore;
+    fn record_restore(&self, restore: &RestoreReport) {
+        let RestoreReport { known_revision, found_revision, revoked, suspended } = restore;
         self.log.append(&Event::Restore(audit::Restore {
             known_revision: Some(*known_revision),
             found_revision: Some(*found_revision),

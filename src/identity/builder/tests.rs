@@ -5,7 +5,9 @@ use proptest::prelude::*;
 use tempfile::TempDir;
 
 use super::*;
+use crate::config::Policy;
 use crate::identity::{AuthnError, Caller, ListenerAuth, Peer};
+use crate::secrets::Vault;
 use crate::store::{Delegation, Follower, Location, Polled, StateScope, Store};
 use crate::sys::clock;
 use crate::testing::seeded;

@@ -97,7 +97,7 @@ impl TestStore {
     }
 
     #[track_caller]
-    fn noticed_restore(&self, follower: &mut Follower) -> Restore {
+    fn noticed_restore(&self, follower: &mut Follower) -> RestoreReport {
         match follower.poll(&self.store).unwrap() {
             Polled::Restored(restore) => restore,
             _ => panic!("no restore was noticed"),

@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::connection::PgConnection;
+use super::connection::{PgConnection, ServerFull};
 use crate::store::sql::ConnectionPurpose;
 
 /// The most connections that are kept free under each limit. A limit below 20 keeps a quarter of
@@ -36,11 +36,6 @@ const LIMITS: [(&str, &str, &str); 3] = [
         "usename = session_user",
     ),
 ];
-
-/// The cause of a failure to connect, when there is no connection to spare.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct ServerFull(pub String);
 
 /// Fails with [`ServerFull`] if `connection` is one of those that are kept for commands.
 pub(super) fn check_reserve(connection: &PgConnection) -> anyhow::Result<()> {

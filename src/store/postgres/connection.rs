@@ -20,7 +20,6 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Config, Row};
 
 use super::Url;
-use super::admission::ServerFull;
 use super::hosts::config_per_host;
 use super::tls::Tls;
 use crate::store::sql::{Bind, ChangeCallback, Param, Table};
@@ -36,6 +35,11 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("store-io").enable_all().build()
 });
+
+/// The cause of a failure to connect, when there is no connection to spare.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct ServerFull(pub String);
 
 pub(super) struct PgConnection {
     active: RefCell<Option<ActiveClient>>,

@@ -19,8 +19,7 @@ pub(super) use url::PASSWORD_VARIABLE;
 pub(crate) use url::Url;
 
 use super::sql::{Bind, ChangeCallback, ConnectionPurpose, Database, Table, Transaction};
-use admission::ServerFull;
-use connection::PgConnection;
+use connection::{PgConnection, ServerFull};
 use migrate::IfAbsent;
 use route::Route;
 
