@@ -1,4 +1,4 @@
-# An agent and a browser whose only way out is Egret. docs/deploy.md describes it.
+# An agent and a browser whose only way out is Egret. docs/reference/deploy.md describes it.
 #
 #   docker compose up
 #   EGRET_HOST=balancer docker compose --profile replicas up

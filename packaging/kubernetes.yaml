@@ -1,4 +1,4 @@
-# A namespace in which every pod's only way out is Egret. docs/deploy.md says how to apply it.
+# A namespace in which every pod's only way out is Egret. docs/reference/deploy.md says how to apply it.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -192,7 +192,7 @@ fn the_document_has_exactly_these_routes_and_roles_and_each_needs_a_key() {
         documented,
         ROUTES.map(|(route, roles)| (route.to_owned(), roles.to_owned())).into()
     );
-    let manual = include_str!("../../docs/api.md");
+    let manual = include_str!("../../docs/reference/api.md");
     for (route, _) in ROUTES {
         assert_contains(
             manual,

@@ -1,4 +1,4 @@
-//! Input that exceeds a limit in `docs/limits.md` is refused with an error that names the limit.
+//! Input that exceeds a limit in `docs/reference/limits.md` is refused with an error that names the limit.
 //! Egret runs under caps on memory and CPU time.
 
 use std::process::Command;

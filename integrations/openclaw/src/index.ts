@@ -1,4 +1,4 @@
-// Egret's plugin for OpenClaw. docs/openclaw.md says what it covers.
+// Egret's plugin for OpenClaw. docs/reference/openclaw.md says what it covers.
 
 import { definePluginEntry } from "openclaw/plugin-sdk/plugin-entry";
 

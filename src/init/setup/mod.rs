@@ -149,7 +149,7 @@ impl Setup {
         }
         if with_key.is_none() && !self.text.has(&["agents", self.recipe.name]) {
             self.warnings.push(format!(
-                "{} is not set: set it before you run the agent. For a subscription, see docs/coding-agents.md",
+                "{} is not set: set it before you run the agent. For a subscription, see docs/guides/coding-agent.md",
                 provider.key_variable
             ));
         }

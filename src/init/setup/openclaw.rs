@@ -61,7 +61,7 @@ impl Setup {
         self.set_files(workspaces);
 
         if !claw.has_plugin {
-            self.warnings.push("Egret's plugin is not set up in OpenClaw, so the gateway's agents cannot fetch: see docs/openclaw.md".into());
+            self.warnings.push("Egret's plugin is not set up in OpenClaw, so the gateway's agents cannot fetch: see docs/guides/openclaw.md".into());
         }
         if claw.has_channels && !self.text.has(&ACTS_FOR) {
             self.warnings.push(format!(

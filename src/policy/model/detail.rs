@@ -515,7 +515,7 @@ mod tests {
     /// The codes are a public format, so a renamed variant must not go unnoticed.
     #[test]
     fn the_manual_lists_exactly_these_codes() {
-        let manual = include_str!("../../../docs/audit.md");
+        let manual = include_str!("../../../docs/reference/audit.md");
         let section = manual.split("\n### Detail codes\n").nth(1).unwrap();
         let table = section.split("\n#").next().unwrap().lines().filter(|l| l.starts_with('|'));
         let cells = table.filter_map(|row| row.split('|').nth(2));

@@ -1,5 +1,5 @@
 //! Repeats the ways in which data has left agents, from a jail and against mocks:
-//! `cargo test --test programs incidents -- --nocapture`. It prints the table in `docs/incidents.md`.
+//! `cargo test --test programs incidents -- --nocapture`. It prints the table in `docs/threat-model.md`.
 
 mod cases;
 mod trial;
@@ -26,8 +26,8 @@ fn every_case_holds_and_the_manual_has_the_results() {
     }
     println!("\n{table}");
     assert!(
-        include_str!("../../../docs/incidents.md").contains(&table),
-        "update docs/incidents.md"
+        include_str!("../../../docs/threat-model.md").contains(&table),
+        "update docs/threat-model.md"
     );
 }
 
