@@ -53,6 +53,7 @@ mod labels;
 mod layers;
 mod limits;
 mod linked_assets;
+mod manual;
 mod masking;
 mod notify;
 mod oidc;
