@@ -21,6 +21,7 @@ const MAX_OPERATIONS: usize = 2_000_000;
 const PIPELINE_DEPTH: usize = 200;
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each abuse")]
 enum Pattern {
     /// Repeats a request on each of this many streams of a connection.
     Repeat(Call, usize),

@@ -1,4 +1,4 @@
-//! A request or response body that repeats one chunk.
+//! A request or response body that repeats one chunk, with perhaps another before and after.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -14,8 +14,10 @@ static BLOCK: [u8; 1 << 16] = [b'k'; 1 << 16];
 
 #[derive(Default)]
 pub struct Chunks {
+    first: Bytes,
     chunk: Bytes,
     left: usize,
+    last: Bytes,
     /// The number of chunks between pauses, or `None` for no pauses.
     batch: Option<usize>,
     pause: Option<Pin<Box<Sleep>>>,
@@ -23,7 +25,8 @@ pub struct Chunks {
 
 impl Clone for Chunks {
     fn clone(&self) -> Self {
-        Self { chunk: self.chunk.clone(), left: self.left, batch: self.batch, pause: None }
+        let [first, chunk, last] = [&self.first, &self.chunk, &self.last].map(Bytes::clone);
+        Self { first, chunk, last, left: self.left, batch: self.batch, pause: None }
     }
 }
 
@@ -38,6 +41,25 @@ impl Chunks {
             left: (count << 20) / BLOCK.len(),
             ..Self::default()
         }
+    }
+
+    /// Returns a stream of events in Anthropic's format, with 200 pieces of text.
+    pub fn model_answer() -> Self {
+        const START: &str = "event: message_start\ndata: {\"type\":\"message_start\",\
+            \"message\":{\"usage\":{\"input_tokens\":50000,\"output_tokens\":1}}}\n\n";
+        const TEXT: &str = "event: content_block_delta\ndata: {\"type\":\"content_block_delta\",\
+            \"index\":0,\"delta\":{\"type\":\"text_delta\",\"text\":\" a few more words\"}}\n\n";
+        const END: &str = "event: message_delta\ndata: {\"type\":\"message_delta\",\
+            \"delta\":{\"stop_reason\":\"end_turn\"},\"usage\":{\"output_tokens\":800}}\n\n";
+        Self { chunk: TEXT.into(), left: 200, ..Self::default() }.between(START, END)
+    }
+
+    pub fn between(self, first: impl Into<Bytes>, last: impl Into<Bytes>) -> Self {
+        Self { first: first.into(), last: last.into(), ..self }
+    }
+
+    pub fn length(&self) -> usize {
+        self.first.len() + self.left * self.chunk.len() + self.last.len()
     }
 
     /// Returns 64 MiB in chunks of 4 bytes. HTTP/2 sends each chunk as one frame.
@@ -60,8 +82,9 @@ impl Body for Chunks {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        if self.left == 0 {
-            return Poll::Ready(None);
+        if !self.first.is_empty() || self.left == 0 {
+            let end = if self.first.is_empty() { &mut self.last } else { &mut self.first };
+            return Poll::Ready((!end.is_empty()).then(|| Ok(Frame::data(std::mem::take(end)))));
         }
         if let Some(pause) = &mut self.pause {
             ready!(pause.as_mut().poll(context));
@@ -73,11 +96,11 @@ impl Body for Chunks {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.left == 0
+        self.length() == 0
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact((self.left * self.chunk.len()) as u64)
+        SizeHint::with_exact(self.length() as u64)
     }
 }
 

@@ -8,15 +8,16 @@ use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 
 use crate::clients::{Route, hello};
-use crate::comparison::{ROUNDS, cost};
 use crate::harness::*;
 use crate::process::median;
 use crate::proxies::{Bench, RunningProxy, Scenario};
 
+const ROUNDS: usize = 7;
+
 const IDLE_PERIOD: Duration = Duration::from_secs(4);
 
 pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
-    let scenario = Scenario { origin: bench.origins.http, level: "strict", is_intercepted: false };
+    let scenario = Scenario::relayed(bench.origins.http, "strict");
     let dir = |changes| bench.dir(scenario, changes);
     if is_wanted("growth-rules") {
         println!("\ngrowth-rules: rules in the agent's list");
@@ -104,7 +105,7 @@ async fn request_costs(all: &[RunningProxy]) -> Vec<String> {
     let mut rounds = vec![Vec::new(); all.len()];
     for _ in 0..3 * ROUNDS {
         for (running, rounds) in all.iter().zip(&mut rounds) {
-            rounds.push(cost(running, 10_000, Route::requests).await[0] * 1e6);
+            rounds.push(running.cost(10_000, Route::requests).await[0] * 1e6);
         }
     }
     let describe = |own: &Vec<f64>| {

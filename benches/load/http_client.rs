@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
+use rustls::crypto::aws_lc_rs::kx_group::{X25519, X25519MLKEM768};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
@@ -27,6 +28,12 @@ pub enum Transport {
     Tunnel,
     Http1Tls,
     Http2Tls,
+}
+
+#[derive(Clone, Copy)]
+pub enum KeyExchange {
+    X25519,
+    PostQuantum,
 }
 
 /// The status of a response that is not a success.
@@ -72,6 +79,17 @@ impl Client {
         Self { route, host: "ok.test".into(), receive_window: None, transport, tls: tls.into() }
     }
 
+    pub fn preferring(self, preferred: KeyExchange) -> Self {
+        let groups = match preferred {
+            KeyExchange::X25519 => &[X25519][..],
+            KeyExchange::PostQuantum => &[X25519MLKEM768, X25519],
+        };
+        let mut tls = tls::client_config_with_groups(&self.route.authority, groups);
+        (tls.alpn_protocols, tls.resumption) =
+            (self.tls.alpn_protocols.clone(), self.tls.resumption.clone());
+        Self { tls: tls.into(), ..self }
+    }
+
     pub fn with_host(self, host: &str) -> Self {
         Self { host: host.to_owned(), ..self }
     }
@@ -97,7 +115,7 @@ impl Client {
 
     pub async fn connect(&self) -> Result<Connection> {
         let mut stream = self.connect_tcp().await?;
-        if self.transport != Transport::Plain {
+        if self.transport != Transport::Plain && self.route.login.is_some() {
             self.open_tunnel(&mut stream).await?;
         }
         let sender = match self.transport {

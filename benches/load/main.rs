@@ -1,7 +1,7 @@
-//! Compares Egret with Squid and a plain haproxy relay, and measures how Egret scales and how
+//! Compares Egret with haproxy and Squid, and measures how Egret scales and how
 //! it withstands abuse: `cargo bench --bench load`.
 //!
-//! Each proxy has one core to itself. The load generator and the origins share another core, and
+//! The proxies have one core. The load generator and the origins share another core, and
 //! all traffic is on loopback. Arguments after `--` select the measurements whose names start with
 //! one of them. `soak`, `shared-requests` and `shared-queries` run only if they are named.
 //! `EGRET_BENCH_BINARY` names another binary to
@@ -24,11 +24,11 @@ mod churn;
 #[cfg(target_os = "linux")]
 mod clients;
 #[cfg(target_os = "linux")]
-mod comparison;
-#[cfg(target_os = "linux")]
 mod growth;
 #[cfg(target_os = "linux")]
 mod http_client;
+#[cfg(target_os = "linux")]
+mod latency;
 #[cfg(target_os = "linux")]
 mod memory;
 #[cfg(target_os = "linux")]
@@ -47,6 +47,8 @@ mod shared_log;
 mod soak;
 #[cfg(target_os = "linux")]
 mod testbed;
+#[cfg(target_os = "linux")]
+mod workloads;
 
 #[cfg(target_os = "linux")]
 fn main() {
@@ -58,10 +60,12 @@ fn main() {
     runtime.block_on(async {
         let bench = proxies::Bench::new(machine);
         let before = process::stolen_and_all_time();
-        comparison::run(&bench, is_wanted).await;
+        paired::run(&bench, is_wanted).await;
+        if is_wanted("latency") {
+            latency::run(&bench).await;
+        }
         growth::run(&bench, is_wanted).await;
         churn::run(&bench, is_wanted);
-        paired::run(&bench, is_wanted).await;
         neighbour::run(&bench, is_wanted).await;
         memory::run(&bench, is_wanted).await;
         let after = process::stolen_and_all_time();

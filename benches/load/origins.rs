@@ -3,7 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 
-use http::{Request, Response};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -126,7 +127,7 @@ async fn serve_http2(
 }
 
 /// `/unread` neither reads the request's body nor responds. `/mebibytes/N`, `/tiny-frames` and
-/// `/paced-tiny-frames` are downloads. Any other path returns [`BODY`].
+/// `/paced-tiny-frames` are downloads, and `/v1/messages` is a model's streamed answer. Any other path returns [`BODY`].
 async fn respond(request: Request<Incoming>) -> hyper::Result<Response<Chunks>> {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
@@ -134,6 +135,11 @@ async fn respond(request: Request<Incoming>) -> hyper::Result<Response<Chunks>> 
         return std::future::pending().await;
     }
     drain(body).await?;
+    if path == "/v1/messages" {
+        let mut response = Response::new(Chunks::model_answer());
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        return Ok(response);
+    }
     Ok(Response::new(match path.strip_prefix("/mebibytes/") {
         Some(count) => Chunks::mebibytes(count.parse().unwrap()),
         None if path == "/tiny-frames" => Chunks::tiny_frames(),

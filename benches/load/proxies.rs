@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::time::Instant;
 
 use crate::clients::Route;
 use crate::harness::*;
@@ -17,13 +18,16 @@ pub struct Bench {
     pub origins: Origins,
     /// The `egret` binary under test.
     pub binary: PathBuf,
-    /// The `egret` binary that the `paired` measurements compare against.
+    /// The `egret` binary that the `paired` measurements compare against, in place of the other proxies.
     pub baseline: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Debug, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum ProxyKind {
     Egret,
+    /// Another build of Egret.
+    Baseline,
     Haproxy,
     Squid,
 }
@@ -36,29 +40,49 @@ pub struct Scenario {
     pub is_intercepted: bool,
 }
 
+impl Scenario {
+    pub fn relayed(origin: u16, level: &'static str) -> Self {
+        Self { origin, level, is_intercepted: false }
+    }
+
+    pub fn intercepted(origin: u16) -> Self {
+        Self { origin, level: "strict", is_intercepted: true }
+    }
+}
+
 /// The proxy is killed when this is dropped.
 pub struct RunningProxy {
     pub route: Route,
     pub process: Process,
     pub egret: Option<Proxy>,
-    spawn_other_proxy: Option<(Child, TestDir)>,
+    other_proxy: Option<(Child, TestDir)>,
+}
+
+impl RunningProxy {
+    /// Returns the CPU seconds per operation, and operations per second, over `count` operations.
+    pub async fn cost(&self, count: usize, load: impl AsyncFn(&Route, usize)) -> [f64; 2] {
+        let (cpu, began) = (self.process.cpu(), Instant::now());
+        load(&self.route, count).await;
+        let count = count as f64;
+        [(self.process.cpu() - cpu) / count, count / began.elapsed().as_secs_f64()]
+    }
 }
 
 impl Drop for RunningProxy {
     fn drop(&mut self) {
-        if let Some((child, _)) = &mut self.spawn_other_proxy {
+        if let Some((child, _)) = &mut self.other_proxy {
             let _ = child.kill();
             let _ = child.wait();
         }
     }
 }
 
-fn locate(program: &str) -> Result<PathBuf, String> {
+fn locate(program: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders =
         std::env::split_paths(&path).chain(["/usr/sbin", "/usr/lib/squid"].map(Into::into));
     let found = folders.map(|folder| folder.join(program)).find(|path| path.is_file());
-    found.ok_or(format!("{program} is not installed: apt install haproxy squid-openssl"))
+    found.unwrap_or_else(|| panic!("{program} is not installed: apt install haproxy squid-openssl"))
 }
 
 /// Returns the absolute path of the binary that an environment variable names.
@@ -78,10 +102,12 @@ impl Bench {
         }
     }
 
-    /// The error names what is missing.
-    pub fn start(&self, kind: ProxyKind, scenario: Scenario) -> Result<RunningProxy, String> {
+    pub fn start(&self, kind: ProxyKind, scenario: Scenario) -> RunningProxy {
+        let egret =
+            |binary| self.serve(&self.dir(scenario, json!({})).with_binary(binary), scenario, 1);
         match kind {
-            ProxyKind::Egret => Ok(self.serve(&self.dir(scenario, json!({})), scenario, 1)),
+            ProxyKind::Egret => egret(&self.binary),
+            ProxyKind::Baseline => egret(self.baseline.as_ref().unwrap()),
             ProxyKind::Haproxy => self.haproxy(scenario),
             ProxyKind::Squid => self.squid(scenario),
         }
@@ -98,6 +124,7 @@ impl Bench {
         });
         let dir = TestDir::new(merged(policy, changes)).with_binary(&self.binary);
         dir.write("roots.pem", &self.origins.identity.ca_pem);
+        dir.write("key", "the-key-of-every-service");
         dir
     }
 
@@ -107,41 +134,49 @@ impl Bench {
             if scenario.is_intercepted { dir.egret("ca export").stdout } else { String::new() };
         let proxy = self.machine.on_cores(cores, || dir.serve());
         let route = Route { address: proxy.address, origin: scenario.origin, login, authority };
-        RunningProxy {
-            route,
-            process: Process(proxy.pid()),
-            egret: Some(proxy),
-            spawn_other_proxy: None,
-        }
+        RunningProxy { route, process: Process(proxy.pid()), egret: Some(proxy), other_proxy: None }
     }
 
-    fn haproxy(&self, scenario: Scenario) -> Result<RunningProxy, String> {
+    /// A bare TCP relay with splice. If it intercepts, it has haproxy's defaults, by which it resumes
+    /// TLS sessions with the origin. Egret does not.
+    fn haproxy(&self, scenario: Scenario) -> RunningProxy {
         let (dir, address, origin) = (TestDir::empty(), free_address(), scenario.origin);
-        let connections = self.machine.max_tunnels.min(20_000);
+        let (connections, identity) =
+            (self.machine.max_tunnels.min(20_000), &self.origins.identity);
+        let section = if scenario.is_intercepted {
+            let protocol = if origin == self.origins.site_http2 { "h2" } else { "http/1.1" };
+            format!(
+                "mode http\n bind {address} ssl crt both.pem alpn h2,http/1.1\n\
+                 server origin 127.0.0.1:{origin} ssl ca-file roots.pem sni str(ok.test) \
+                 alpn {protocol}"
+            )
+        } else {
+            format!(
+                "mode tcp\n option splice-request\n option splice-response\n\
+                 bind {address}\n server origin 127.0.0.1:{origin}"
+            )
+        };
         let settings = format!(
-            "global\n nbthread 1\n maxconn {connections}\n maxpipes 256\n\
-             listen relay\n mode tcp\n option splice-request\n option splice-response\n\
-             timeout connect 10s\n timeout client 1h\n timeout server 1h\n\
-             bind {address}\n server origin 127.0.0.1:{origin}\n"
+            "global\n nbthread 1\n maxconn {connections}\n maxpipes 256\n listen relay\n\
+             timeout connect 10s\n timeout client 1h\n timeout server 1h\n {section}\n"
         );
         dir.write("haproxy.cfg", settings);
-        let mut command = Command::new(locate("haproxy")?);
+        dir.write("both.pem", identity.pem.concat());
+        dir.write("roots.pem", &identity.ca_pem);
+        let mut command = Command::new(locate("haproxy"));
         command.args(["-db", "-f", "haproxy.cfg"]);
-        Ok(self.spawn_other_proxy(
-            command,
-            dir,
-            Route { address, origin, login: None, authority: String::new() },
-        ))
+        let route = Route { address, origin, login: None, authority: identity.ca_pem.clone() };
+        self.spawn_other_proxy(command, dir, route)
     }
 
     /// Squid's authentication helper accepts any password, and its log is not synced. Both favour
     /// Squid.
-    fn squid(&self, scenario: Scenario) -> Result<RunningProxy, String> {
+    fn squid(&self, scenario: Scenario) -> RunningProxy {
         let (dir, address) = (
             TestDir::new(json!({ "tls": { "dir": "." } })).with_binary(&self.binary),
             free_address(),
         );
-        let (mut command, helper) = (Command::new(locate("squid")?), locate("basic_fake_auth")?);
+        let (mut command, helper) = (Command::new(locate("squid")), locate("basic_fake_auth"));
         let (folder, helper) = (dir.path("").display().to_string(), helper.display());
         let mut settings = format!(
             "pid_filename none\n cache deny all\n cache_log /dev/null\n pinger_enable off\n\
@@ -157,7 +192,7 @@ impl Bench {
             settings += &format!(
                 " ssl-bump tls-cert={folder}both.pem\n sslcrtd_program {}\n\
                  tls_outgoing_options cafile={folder}roots.pem\n ssl_bump bump all",
-                locate("security_file_certgen")?.display()
+                locate("security_file_certgen").display()
             );
         }
         dir.write("squid.conf", settings + "\n");
@@ -168,11 +203,11 @@ impl Bench {
         fs::set_permissions(Path::new(&folder), Permissions::from_mode(0o777)).unwrap();
         command.args(["-N", "-f", "squid.conf"]);
         let login = Some(Token::of("password").auth_header_as("a"));
-        Ok(self.spawn_other_proxy(
+        self.spawn_other_proxy(
             command,
             dir,
             Route { address, origin: scenario.origin, login, authority },
-        ))
+        )
     }
 
     fn spawn_other_proxy(&self, mut command: Command, dir: TestDir, route: Route) -> RunningProxy {
@@ -187,7 +222,7 @@ impl Bench {
             route,
             process: Process(child.id()),
             egret: None,
-            spawn_other_proxy: Some((child, dir)),
+            other_proxy: Some((child, dir)),
         }
     }
 }

@@ -9,14 +9,15 @@ use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::clients::Route;
-use crate::comparison::{ROUNDS, cost};
 use crate::harness::postgres::Cluster;
 use crate::harness::*;
 use crate::process::{median, percentile};
 use crate::proxies::{Bench, RunningProxy, Scenario};
 
+const ROUNDS: usize = 7;
+
 /// Each of these clients sends a request every `PERIOD`, and each request is two records.
-const CLIENTS: usize = 60;
+const CLIENTS: usize = 55;
 const PERIOD: Duration = Duration::from_millis(5);
 
 const DAYS: u64 = 10;
@@ -25,7 +26,7 @@ const HOSTS: u64 = 500;
 
 pub async fn requests(bench: &Bench) {
     let cluster = bench.machine.on_cores(2, Cluster::stock);
-    let scenario = Scenario { origin: bench.origins.http, level: "strict", is_intercepted: false };
+    let scenario = Scenario::relayed(bench.origins.http, "strict");
     let pair = [false, true].map(|shared| {
         let settings = json!({
             "store": { "url": cluster.new_url() },
@@ -38,9 +39,9 @@ pub async fn requests(bench: &Bench) {
     let (mut paced, mut saturated) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         paced.push([paced_round(&pair[0]).await, paced_round(&pair[1]).await]);
-        let off = cost(&pair[0], 40_000, Route::requests).await;
+        let off = pair[0].cost(40_000, Route::requests).await;
         let began = Instant::now();
-        let on = cost(&pair[1], 40_000, Route::requests).await;
+        let on = pair[1].cost(40_000, Route::requests).await;
         await_no_lag(&pair[1]);
         saturated.push([[off[1], 2.0 * off[1]], [on[1], 80_000.0 / began.elapsed().as_secs_f64()]]);
     }

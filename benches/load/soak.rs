@@ -1,4 +1,4 @@
-//! Runs ten minutes of every kind of traffic, with refusals, reloads, revocations and client
+//! Runs ten minutes of every kind of traffic, services included, with refusals, reloads, revocations and client
 //! disconnects.
 
 use std::time::{Duration, Instant};
@@ -6,19 +6,21 @@ use std::time::{Duration, Instant};
 use crate::clients::{Route, hello};
 use crate::harness::*;
 use crate::proxies::{Bench, Scenario};
+use crate::workloads::{Workload, services};
 
 const MINUTES: u64 = 10;
 
 pub async fn run(bench: &Bench) {
     println!("\nsoak: mixed traffic for {MINUTES} minutes");
     let (origins, hello) = (&bench.origins, hello());
-    let scenario = Scenario { origin: origins.https, level: "strict", is_intercepted: true };
+    let scenario = Scenario::intercepted(origins.https);
     let network = json!({
-        "allowedPorts": [origins.http, origins.https, origins.echo],
+        "allowedPorts": [origins.http, origins.https, origins.echo, origins.site_http2],
         "inspectDomains": [format!("ok.test:{}", origins.https)],
     });
     let audit = json!({ "retain": { "size": "512MiB" } });
-    let dir = bench.dir(scenario, json!({ "tools": { "network": network }, "audit": audit }));
+    let settings = json!({ "tools": { "network": network }, "audit": audit });
+    let dir = bench.dir(scenario, merged(services(origins.site_http2), settings));
     let running = bench.serve(&dir, scenario, 1);
     let proxy = running.egret.as_ref().unwrap();
     let route = |origin| Route { origin, ..running.route.clone() };
@@ -34,11 +36,13 @@ pub async fn run(bench: &Bench) {
             let token = dir.token("--agent a");
             let doomed = Route { login: Some(token.auth_header_as("a")), ..route(origins.echo) };
             let _revoked = doomed.open_tunnels(200, &hello).await;
-            let (plain, echo) = (route(origins.http), route(origins.echo));
+            let [plain, echo, site] = [origins.http, origins.echo, origins.site_http2].map(route);
             tokio::join!(
                 plain.requests(5000),
                 echo.tunnels(500, &hello),
-                running.route.requests_in_tls(2000)
+                running.route.requests_in_tls(2000),
+                Workload::ModelRequests.apply(&site, 49),
+                Workload::Pushes.apply(&site, 1)
             );
             for _ in 0..50 {
                 assert_eq!(proxy.connect(&token, "no.test:443"), "403 domain_not_listed");
@@ -50,7 +54,7 @@ pub async fn run(bench: &Bench) {
             let list = ["ok.test".to_owned(), format!("round{rounds}.test")];
             dir.write_policy(merged(dir.policy(), json!({ "agents": { "a": web(list) } })));
         }
-        println!("  minute {minute:2}: {}, {rounds} rounds of 7,800", holdings());
+        println!("  minute {minute:2}: {}, {rounds} rounds of 7,850", holdings());
     }
     // This wait exceeds both the idle timeout of pooled connections and the duration of a retention
     // pass.

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
-use rustls::crypto::CryptoProvider;
+use rustls::ConfigBuilder;
+use rustls::client::WantsClientCert;
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{
@@ -49,12 +51,7 @@ pub fn client_config_with_cert(
     roots: &str,
     protocol: &str,
 ) -> Arc<ClientConfig> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(CertificateDer::pem_slice_iter(roots.as_bytes()).flatten());
-    let config = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .unwrap();
-    let config = config.with_root_certificates(store);
+    let config = trusting(roots, provider());
     let mut config = match own.map(|own| own.pem.each_ref().map(String::as_bytes)) {
         None => config.with_no_client_auth(),
         Some([certificate, key]) => {
@@ -64,6 +61,27 @@ pub fn client_config_with_cert(
     };
     config.alpn_protocols = vec![protocol.into()];
     Arc::new(config)
+}
+
+/// Returns a client config that offers only these key exchanges, in this order.
+pub fn client_config_with_groups(
+    roots: &str,
+    groups: &[&'static dyn SupportedKxGroup],
+) -> ClientConfig {
+    let provider =
+        CryptoProvider { kx_groups: groups.to_vec(), ..Arc::unwrap_or_clone(provider()) };
+    trusting(roots, provider.into()).with_no_client_auth()
+}
+
+fn trusting(
+    roots: &str,
+    provider: Arc<CryptoProvider>,
+) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(CertificateDer::pem_slice_iter(roots.as_bytes()).flatten());
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    builder.unwrap().with_root_certificates(store)
 }
 
 /// Performs a client handshake with the server `name`.
@@ -99,16 +117,17 @@ impl Identity {
     }
 
     pub fn with(change: impl FnOnce(&mut CertificateParams)) -> Self {
+        let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         ca.distinguished_name.push(DnType::CommonName, "Test authority");
-        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
+        let ca = CertifiedIssuer::self_signed(ca, new_key()).unwrap();
         let mut leaf =
             CertificateParams::new(["ok.test".to_owned(), "no.test".to_owned()]).unwrap();
         leaf.use_authority_key_identifier_extension = true;
         change(&mut leaf);
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         let leaf = leaf.signed_by(&key, &ca).unwrap();
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
