@@ -28,6 +28,9 @@ pub(crate) struct Json<'a>(&'a str);
 /// The members of one object, in the order of the document.
 pub(crate) struct Object<'a>(Vec<(Cow<'a, str>, Json<'a>)>);
 
+/// The keys and values that follow an opening bracket, up to the closing one.
+pub(crate) struct Values<'a>(&'a str);
+
 /// An upper bound on the memory that it takes to read a document of `length` bytes.
 pub(crate) fn memory_cost(length: usize) -> usize {
     const KEY: usize = 2 * size_of::<(Cow<'_, str>, Json<'_>)>();
@@ -63,7 +66,7 @@ impl<'a> Json<'a> {
     /// Whether the value is `null`, `false`, or an empty string or list.
     pub(crate) fn is_unset(self) -> bool {
         matches!(self.0, "null" | "false" | "\"\"")
-            || self.items().is_some_and(|mut items| items.next().is_none())
+            || self.items().is_some_and(|items| items.rest().starts_with(']'))
     }
 
     /// The value of `name`, if this is an object that has it.
@@ -89,27 +92,42 @@ impl<'a> Json<'a> {
         self.text().map(Scalar::Text).or_else(literal)
     }
 
-    pub(crate) fn items(self) -> Option<impl Iterator<Item = Self>> {
-        self.0.strip_prefix('[').map(values)
+    pub(crate) fn items(self) -> Option<Values<'a>> {
+        self.0.strip_prefix('[').map(Values)
     }
 
     pub(crate) fn object(self) -> Option<Object<'a>> {
-        let mut values = values(self.0.strip_prefix('{')?);
-        let members = std::iter::from_fn(|| Some((values.next()?.text()?, values.next()?)));
-        Some(Object(members.collect()))
+        Values(self.0).next_object()
     }
 }
 
-/// The keys and values that follow an opening bracket, up to the closing one.
-fn values(mut rest: &str) -> impl Iterator<Item = Json<'_>> {
-    std::iter::from_fn(move || {
-        rest = rest.trim_start_matches([',', ':', ' ', '\t', '\r', '\n']);
+impl<'a> Values<'a> {
+    /// Takes the next value only if it is an object. This reads the object once, where `next` and
+    /// then [`Json::object`] would read it twice.
+    pub(crate) fn next_object(&mut self) -> Option<Object<'a>> {
+        let mut inside = Values(self.rest().strip_prefix('{')?);
+        let members = std::iter::from_fn(|| Some((inside.next()?.text()?, inside.next()?)));
+        let object = Object(members.collect());
+        self.0 = inside.rest().strip_prefix('}')?;
+        Some(object)
+    }
+
+    fn rest(&self) -> &'a str {
+        self.0.trim_start_matches([',', ':', ' ', '\t', '\r', '\n'])
+    }
+}
+
+impl<'a> Iterator for Values<'a> {
+    type Item = Json<'a>;
+
+    fn next(&mut self) -> Option<Json<'a>> {
+        let rest = self.rest();
         let length = value_length(rest.as_bytes()).filter(|&length| length > 0)?;
         steps::count(length);
         let value;
-        (value, rest) = rest.split_at_checked(length)?;
+        (value, self.0) = rest.split_at_checked(length)?;
         Some(Json(value))
-    })
+    }
 }
 
 /// The length of the value at the start of `bytes`. They have been checked, so only strings and
@@ -131,19 +149,10 @@ fn value_length(bytes: &[u8]) -> Option<usize> {
     }
 }
 
+/// A quote is escaped if an odd number of backslashes come before it.
 fn closing_quote(string: &[u8]) -> Option<usize> {
-    /// A search has a cost to start, and most keys are shorter than this.
-    const SHORT: usize = 16;
-    let mut at = 0;
-    loop {
-        let rest = string.get(at..)?;
-        let nearby = rest.iter().take(SHORT).position(|byte| matches!(byte, b'"' | b'\\'));
-        at += nearby.or_else(|| memchr::memchr2(b'"', b'\\', rest))?;
-        if string[at] == b'"' {
-            return Some(at);
-        }
-        at += 2;
-    }
+    let backslashes = |at: usize| string[..at].iter().rev().take_while(|&&b| b == b'\\').count();
+    memchr::memchr_iter(b'"', string).find(|&at| backslashes(at).is_multiple_of(2))
 }
 
 impl<'a> Object<'a> {
@@ -180,6 +189,17 @@ pub(crate) fn may_be_read_as(key: &str, name: &str) -> bool {
         let letters = text.trim_start_matches(' ').char_indices().inspect(|_| steps::count(1));
         let letters = letters.filter(|&(at, c)| at == 0 || !matches!(c, '_' | '-' | ' ' | '.'));
         letters.flat_map(|(_, c)| fold_case(c))
+    }
+    // Most keys are settled by their first letter, or need only ASCII's rules.
+    let initial = |text: &str| text.bytes().next().filter(u8::is_ascii_alphabetic);
+    if initial(key).zip(initial(name)).is_some_and(|(key, name)| !key.eq_ignore_ascii_case(&name)) {
+        return false;
+    }
+    let is_plain = |text: &str| {
+        text.bytes().inspect(|_| steps::count(1)).all(|byte| byte.is_ascii_alphanumeric())
+    };
+    if is_plain(key) && is_plain(name) {
+        return key.eq_ignore_ascii_case(name);
     }
     let stem = |ends: &[char]| key.split(ends).next().unwrap_or(key);
     [key, stem(&['\0', '[']), stem(&['\0', '[', '.'])]
@@ -339,6 +359,21 @@ mod tests {
         let document = format!("[{}]", items.join(" ,\n"));
         let found = Json::parse(document.as_bytes()).unwrap().items().unwrap();
         assert_eq!(Vec::from_iter(found.map(Json::source)), items);
+    }
+
+    #[test]
+    fn objects_and_other_items_can_be_taken_in_turn() {
+        let document = br#"[ {"a":"}\\\\", "b":{} } , {},7, [ ] ,{"c":[{}]}]"#;
+        let mut items = Json::parse(document).unwrap().items().unwrap();
+        let sources = |object: Object<'_>| {
+            object.members().map(|(key, value)| format!("{key}={} ", value.0)).collect::<String>()
+        };
+        assert_eq!(items.next_object().map(sources).unwrap(), r#"a="}\\\\" b={} "#);
+        assert_eq!(items.next_object().map(sources).unwrap(), "");
+        assert!(items.next_object().is_none());
+        assert_eq!([(); 2].map(|()| items.next().unwrap().is_unset()), [false, true]);
+        assert_eq!(items.next_object().map(sources).unwrap(), "c=[{}] ");
+        assert!(items.next_object().is_none() && items.next().is_none());
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Every field is visited, in any spelling, except those that hold only a schema or the model's own
 //! data. So a URL or a tool is found wherever a later version of an API puts it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::policy::{Detail, Vendor, provider_tool_kind};
@@ -21,8 +22,26 @@ const CLIENT_TOOLS: &str = "apply_patch bash computer computer_toolset computer_
     tool_reference";
 
 /// Fields whose content the provider never acts on.
-const DATA_FIELDS: &str = "action annotations args arguments citations inputschema jsonschema metadata \
-    parameters response responsejsonschema responseschema schema tabs";
+const DATA_FIELDS: [&str; 14] = [
+    "action",
+    "annotations",
+    "args",
+    "arguments",
+    "citations",
+    "inputschema",
+    "jsonschema",
+    "metadata",
+    "parameters",
+    "response",
+    "responsejsonschema",
+    "responseschema",
+    "schema",
+    "tabs",
+];
+
+/// Fields in which a gateway takes a URL, though they are not named for one.
+const MEDIA_FIELDS: [&str; 8] =
+    ["audio", "data", "file", "filedata", "fileid", "image", "images", "video"];
 
 /// Fields that switch a provider's tool on, or that redirect a gateway, with their kinds.
 const SWITCHES: [(&str, &str); 10] = [
@@ -89,12 +108,19 @@ impl Finder {
         if depth > MAX_DEPTH {
             return Err(Detail::BodyTooComplex);
         }
-        match (value.object(), value.items()) {
-            (Some(object), _) => visit(self, &object, depth + 1),
-            (_, Some(mut items)) => {
-                items.try_for_each(|item| self.each_object(item, depth + 1, visit))
+        if let Some(object) = value.object() {
+            return visit(self, &object, depth + 1);
+        }
+        let Some(mut items) = value.items() else { return Ok(()) };
+        loop {
+            match items.next_object() {
+                Some(_) if depth == MAX_DEPTH => return Err(Detail::BodyTooComplex),
+                Some(object) => visit(self, &object, depth + 2)?,
+                None => match items.next() {
+                    Some(item) => self.each_object(item, depth + 1, visit)?,
+                    None => return Ok(()),
+                },
             }
-            _ => Ok(()),
         }
     }
 
@@ -121,7 +147,7 @@ impl Finder {
         for (key, value) in object.members().filter(|(_, value)| !value.is_unset()) {
             let key = normalize_key(key);
             match &*key {
-                key if has_word(DATA_FIELDS, key) || data_field == Some(key) => {}
+                key if DATA_FIELDS.contains(&key) || data_field == Some(key) => {}
                 "content" if self.vendor == Vendor::Anthropic => {
                     self.each_object(value, depth, Self::visit_block)?
                 }
@@ -182,7 +208,7 @@ impl Finder {
 /// A field that is named for a URL may hold only a `data:` URL. Gateways also take one in a few others.
 fn names_remote_content(key: &str, value: Json<'_>) -> bool {
     let is_for_url = ["url", "urls", "uri", "uris"].iter().any(|ending| key.ends_with(ending));
-    if !is_for_url && !has_word("audio data file filedata fileid image images video", key) {
+    if !is_for_url && !MEDIA_FIELDS.contains(&key) {
         return false;
     }
     let is_remote = |value: Json<'_>| match value.text() {
@@ -211,8 +237,11 @@ fn redirects_gateway(key: &str) -> bool {
 }
 
 /// The name without case or punctuation, and without what follows a NUL.
-fn normalize_key(key: &str) -> String {
-    alphanumeric(key.split('\0').next().unwrap_or(key))
+fn normalize_key(key: &str) -> Cow<'_, str> {
+    match key.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        true => key.into(),
+        false => alphanumeric(key.split('\0').next().unwrap_or(key)).into(),
+    }
 }
 
 #[cfg(test)]
