@@ -3,6 +3,7 @@
 //! Requests add records to a queue, under the one lock that they all share. Once each scheduler
 //! turn, a task hands the queue to a thread that does the blocking write. So a busy proxy writes
 //! many records with one call, and a stalled disk holds up only requests that need a new record.
+//! A record that nothing waits for is written with the next one, which saves waking that thread.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,7 +12,7 @@ use std::time::Duration;
 use std::{io, mem, thread};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, SetOnce, oneshot};
 
 use super::chain::Checkpoint;
@@ -21,10 +22,16 @@ use crate::sys::diagnostics::{error, info};
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
+/// The longest time for which a record that nothing waits for stays in the queue.
+const MAX_DEFERRAL: Duration = Duration::from_millis(10);
+
 #[derive(Default)]
 pub(crate) struct AuditLog {
     queue: Mutex<Queue>,
     queued: Notify,
+    deferred: Notify,
+    /// A write is scheduled that will take any record that is deferred now. Changed only under the queue's lock.
+    is_write_scheduled: AtomicBool,
     /// Changed only under the queue's lock.
     down: AtomicBool,
     closing: Notify,
@@ -36,6 +43,8 @@ pub(crate) struct AuditLog {
 struct Queue {
     batch: Batch,
     written: Arc<SetOnce<bool>>,
+    /// The batch has a record that must be written at once.
+    is_urgent: bool,
 }
 
 #[derive(Default)]
@@ -97,6 +106,7 @@ impl AuditLog {
             let _ = handle.closed.set(work(&inbox).is_ok());
         })?;
         tokio::spawn(Arc::clone(&log).flush_loop(jobs, stall_timeout));
+        tokio::spawn(Arc::clone(&log).schedule_deferred_writes());
         Ok(log)
     }
 
@@ -106,24 +116,59 @@ impl AuditLog {
     }
 
     pub(crate) fn append(&self, event: &Event<'_>) -> WriteReceipt {
+        let Some((mut queue, length)) = self.enqueue(event) else {
+            return WriteReceipt { written: None, length: 0 };
+        };
+        let was_urgent = mem::replace(&mut queue.is_urgent, true);
+        let written = (!self.is_down()).then(|| Arc::clone(&queue.written));
+        drop(queue);
+        if !was_urgent {
+            self.queued.notify_one();
+        }
+        WriteReceipt { written, length }
+    }
+
+    /// Queues a record that nothing waits for, and returns its length.
+    pub(crate) fn append_deferred(&self, event: &Event<'_>) -> usize {
+        let Some((queue, length)) = self.enqueue(event) else { return 0 };
+        let was_scheduled = self.is_write_scheduled.swap(true, Relaxed);
+        drop(queue);
+        if !was_scheduled {
+            self.deferred.notify_one();
+        }
+        length
+    }
+
+    /// Returns the queue, still locked, and the length of the record.
+    fn enqueue(&self, event: &Event<'_>) -> Option<(MutexGuard<'_, Queue>, usize)> {
         thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
         SCRATCH.with_borrow_mut(|json| {
             json.clear();
-            if serde_json::to_writer(&mut *json, event).is_err() {
-                return WriteReceipt { written: None, length: 0 };
-            }
+            serde_json::to_writer(&mut *json, event).ok()?;
             let mut queue = self.queue.lock();
             let Batch { events, marks } = &mut queue.batch;
             events.extend_from_slice(json);
             marks.push((Timestamp::now(), events.len()));
-            let first = marks.len() == 1;
-            let written = (!self.is_down()).then(|| Arc::clone(&queue.written));
-            drop(queue);
-            if first {
-                self.queued.notify_one();
-            }
-            WriteReceipt { written, length: json.len() }
+            Some((queue, json.len()))
         })
+    }
+
+    async fn schedule_deferred_writes(self: Arc<Self>) {
+        let scheduling = async {
+            loop {
+                self.deferred.notified().await;
+                tokio::time::sleep(MAX_DEFERRAL).await;
+                let queue = self.queue.lock();
+                self.is_write_scheduled.store(false, Relaxed);
+                if !queue.batch.marks.is_empty() {
+                    self.queued.notify_one();
+                }
+            }
+        };
+        tokio::select! {
+            _ = self.closed.wait() => {}
+            () = scheduling => {}
+        }
     }
 
     /// Writes `last` after all that is queued, syncs, and ends the chain.
@@ -144,8 +189,8 @@ impl AuditLog {
             }
             // Let every request that is ready in this turn add its record first.
             tokio::task::yield_now().await;
-            let fresh = Queue { batch: spare, written: Arc::default() };
-            let Queue { batch, written } = mem::replace(&mut *self.queue.lock(), fresh);
+            let fresh = Queue { batch: spare, ..Queue::default() };
+            let Queue { batch, written, .. } = mem::replace(&mut *self.queue.lock(), fresh);
             let (done, mut finished) = oneshot::channel();
             let _ = jobs.send((batch, done));
             let finished = match tokio::time::timeout(stall_timeout, &mut finished).await {
@@ -243,6 +288,28 @@ impl AuditLog {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_deferred_record_goes_with_the_next_write_or_by_itself() {
+        let (report, mut batches) = tokio::sync::mpsc::unbounded_channel();
+        let log = AuditLog::start_with(Duration::from_secs(60), move |inbox| {
+            for (batch, done) in inbox {
+                let _ = report.send(batch.marks.len());
+                let _ = done.send((batch, Ok(())));
+            }
+            Ok(())
+        })
+        .unwrap();
+
+        log.append_deferred(&Event::Stop);
+        assert!(log.append(&Event::Stop).written().await);
+        assert_eq!(batches.recv().await, Some(2));
+        for _ in 0..2 {
+            log.append_deferred(&Event::Stop);
+            let batch = tokio::time::timeout(Duration::from_secs(10), batches.recv()).await;
+            assert_eq!(batch, Ok(Some(1)));
+        }
+    }
 
     #[tokio::test]
     async fn a_stalled_write_fails_its_requests_and_the_log_recovers() {

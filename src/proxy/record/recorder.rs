@@ -172,7 +172,7 @@ impl Recorder {
 
     pub(crate) fn record_close(&self, caller: &Caller, close: Close<'_>) {
         self.counters.count_closed(close.outcome);
-        self.record_event(caller, &Event::Close(close));
+        caller.counters.logged.add(self.log.append_deferred(&Event::Close(close)));
     }
 
     /// Queues any other record, and charges its size to the caller's share of the log.
