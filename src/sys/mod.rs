@@ -13,6 +13,7 @@ pub(crate) mod interfaces;
 pub(crate) mod keyboard;
 pub(crate) mod memory;
 pub(crate) mod pki;
+pub(crate) mod priority;
 pub(crate) mod program;
 pub(crate) mod resolved_path;
 pub(crate) mod signals;

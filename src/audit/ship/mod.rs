@@ -6,6 +6,7 @@
 
 mod batch;
 mod export_cursors;
+mod lag;
 mod otlp;
 mod shared;
 mod shipper;
@@ -17,10 +18,11 @@ use foldhash::HashMap;
 pub(crate) use batch::Batch;
 pub(super) use batch::OpenDecisions;
 pub(crate) use export_cursors::ExportCursors;
+pub(crate) use lag::{Lag, OwnChain};
 pub(crate) use otlp::encode_otlp;
 pub(crate) use shared::SharedLog;
 pub(super) use shared::share_lines;
-pub(crate) use shipper::{Lag, OwnChain, Shipper};
+pub(crate) use shipper::Shipper;
 pub(crate) use worker::ship_ended_chains;
 
 /// How much of a chain a destination has.

@@ -1,32 +1,26 @@
-//! The thread that ships records to one destination, and how far behind it is.
+//! The thread that ships records to one destination.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use super::LogDestination;
+use super::lag::{Lag, OwnChain};
 use super::worker::Worker;
 use crate::sys::diagnostics::{info, warn};
+use crate::sys::priority::lower_thread_priority;
 
 /// The pause once everything is shipped. Records that arrive meanwhile share one batch.
 const POLL: Duration = Duration::from_millis(100);
 
 /// The pause after a failure doubles, from the first of these to the second.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];
-
-/// A chain that this process writes.
-#[derive(Clone)]
-pub(crate) struct OwnChain {
-    pub instance: String,
-    /// The last record that is in a segment.
-    pub written: Arc<AtomicU64>,
-}
 
 /// The thread ends when this is dropped, once it has shipped what is waiting or has failed.
 pub(crate) struct Shipper {
@@ -35,29 +29,13 @@ pub(crate) struct Shipper {
     thread: JoinHandle<()>,
 }
 
-#[derive(Default)]
-pub(crate) struct Lag {
-    pub destination: &'static str,
-    written: Arc<AtomicU64>,
-    /// The last record of the process's own chain that the destination has.
-    pub(super) seq: AtomicU64,
-    /// No waiting record of that chain is older than this, in milliseconds since 1970.
-    oldest: AtomicI64,
-    /// The chains of other processes that have ended, and that the destination lacks.
-    pub ended_chains: AtomicU64,
-    pub shipped: AtomicU64,
-    pub failures: AtomicU64,
-}
-
 impl Shipper {
     pub(crate) fn start(
         destination: Box<dyn LogDestination>,
         dir: &Path,
         own: Option<OwnChain>,
     ) -> io::Result<Self> {
-        let written = own.as_ref().map(|own| Arc::clone(&own.written)).unwrap_or_default();
-        let lag = Arc::new(Lag { destination: destination.name(), written, ..Lag::default() });
-        lag.set_oldest(Timestamp::now());
+        let lag = Arc::new(Lag::new(destination.name(), own.as_ref()));
         let (worker, is_stopping) =
             (Worker::new(destination, dir, own, lag.clone()), Arc::default());
         let thread = thread::Builder::new().name(format!("audit-{}", lag.destination)).spawn({
@@ -99,6 +77,7 @@ impl Drop for Shipper {
 }
 
 fn run(mut worker: Worker, lag: &Lag, is_stopping: &AtomicBool) {
+    lower_thread_priority();
     let (mut last_error, mut retry_delay) = (None, RETRY_DELAYS[0]);
     loop {
         let is_last = is_stopping.load(Acquire);
@@ -140,21 +119,4 @@ fn run(mut worker: Worker, lag: &Lag, is_stopping: &AtomicBool) {
 
 fn describe(lag: &Lag) -> &'static str {
     if lag.destination == "store" { "the store" } else { "the collector" }
-}
-
-impl Lag {
-    /// The process's own records that the destination lacks.
-    pub(crate) fn records(&self) -> u64 {
-        self.written.load(Relaxed).saturating_sub(self.seq.load(Relaxed))
-    }
-
-    /// How long the oldest of those records has waited.
-    pub(crate) fn seconds(&self) -> u64 {
-        let waited = Timestamp::now().as_millisecond().saturating_sub(self.oldest.load(Relaxed));
-        if self.records() == 0 { 0 } else { waited.max(0).unsigned_abs() / 1000 }
-    }
-
-    pub(super) fn set_oldest(&self, time: Timestamp) {
-        self.oldest.store(time.as_millisecond(), Relaxed);
-    }
 }

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::LogDestination;
-use super::shipper::{Lag, OwnChain};
+use super::lag::{Lag, OwnChain};
 use super::tail::ChainTail;
 use crate::audit::read::{LogFile, LogFiles};
 use crate::sys::diagnostics::warn;
