@@ -10,11 +10,16 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::CounterRegistry;
-use super::counters::Direction;
 use crate::policy::Limits;
 use crate::store::{Store, USAGE_BATCH, Usage, UsageTable};
 use crate::sys::clock::millis;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    /// From the agent to the origin.
+    Up,
+    Down,
+}
 
 const DIRECTIONS: [Direction; 2] = [Direction::Up, Direction::Down];
 
@@ -127,38 +132,8 @@ impl Budget {
     }
 }
 
-/// Adds this process's counts since the last call to the store, and reads the totals of all processes.
-/// With an `agent`, the other agents' budgets are left alone.
-///
-/// A window's total never falls unless the store has been restored. Such a total is raised again,
-/// and the result names its agent or job.
-pub(crate) fn sync_budgets(
-    registry: &CounterRegistry,
-    store: &Store,
-    agent: Option<&str>,
-) -> anyhow::Result<Vec<String>> {
-    let mut agent_counters = registry.all();
-    agent_counters.retain(|counters| agent.is_none_or(|agent| *counters.agent == *agent));
-    let tallies = agent_counters.iter().flat_map(|own| {
-        own.services()
-            .into_values()
-            .map(|service| Arc::clone(&service.tokens))
-            .chain([Arc::clone(&own.bytes)])
-    });
-    let mut raised = sync_tallies(&tallies.collect::<Vec<_>>(), store, UsageTable::Agents)?;
-
-    // A job that only the registry holds can count nothing more, so this sync is its last.
-    let (mut tallies, mut ended) = (Vec::new(), Vec::new());
-    for (id, job) in &mut *registry.jobs.lock() {
-        ended.extend(Arc::get_mut(job).map(|_| id.clone()));
-        tallies.push(Arc::clone(&job.bytes));
-    }
-    raised.extend(sync_tallies(&tallies, store, UsageTable::Jobs)?);
-    ended.iter().for_each(|id| drop(registry.jobs.lock().remove(id)));
-    Ok(raised)
-}
-
-fn sync_tallies(
+/// Returns the owners of the totals that had fallen, and were raised again.
+pub(super) fn sync_tallies(
     tallies: &[Arc<Tally>],
     store: &Store,
     table: UsageTable,
@@ -217,6 +192,7 @@ fn sync_tallies(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::{CounterRegistry, sync_budgets};
     use crate::store::StoreWithClock;
 
     const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -16,13 +16,6 @@ use super::share::{ResourcePool, Share};
 use super::window::RateWindow;
 use crate::config::MemoryLimits;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    /// From the agent to the origin.
-    Up,
-    Down,
-}
-
 /// What all agents share.
 #[derive(Default)]
 pub(crate) struct ResourcePools {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::budget::{Budget, Tally};
-use super::counters::{Direction, Gauge};
+use super::budget::{Budget, Direction, Tally};
+use super::counters::Gauge;
 use super::window::RateWindow;
 use crate::policy::Limits;
 

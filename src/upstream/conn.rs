@@ -11,11 +11,12 @@ use hyper::body::Body;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
+use super::alpn::Alpn;
 use super::error::{SendError, UpstreamError, UpstreamErrorKind};
 use super::http1::Http1Sender;
 use super::http2::{Http2Sender, MAX_STREAMS};
 use super::socket::{NextHop, ResetHandle, UpstreamSocket};
-use super::tls_client::{Alpn, TlsClient};
+use super::tls_client::TlsClient;
 use crate::flow_control::IncomingBody;
 use crate::identity::Caller;
 use crate::limits::cost;

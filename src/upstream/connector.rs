@@ -5,10 +5,11 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use super::alpn::Alpn;
 use super::error::{UpstreamError, UpstreamErrorKind};
 use super::resolver::Resolver;
 use super::socket::{NextHop, UpstreamSocket};
-use super::tls_client::{Alpn, TlsClient};
+use super::tls_client::TlsClient;
 use super::{parent_proxy, tcp};
 use crate::audit::Recorded;
 use crate::config::{Policy, Settings};

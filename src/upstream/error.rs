@@ -5,7 +5,7 @@ use std::fmt;
 
 use http::Request;
 
-use super::tls_client::Alpn;
+use super::alpn::Alpn;
 use crate::sys::cert_verifier::CertificateFault;
 
 /// A request that got no response on one connection.

@@ -15,10 +15,10 @@ use http::{Method, Request, Response};
 use hyper::body::Body;
 use tokio::task::{AbortHandle, JoinHandle};
 
+use super::alpn::Alpn;
 use super::error::{SendError, UpstreamError, UpstreamErrorKind};
 use super::ping::{Liveness, Observation, Pinger};
 use super::socket::UpstreamSocket;
-use super::tls_client::Alpn;
 use crate::flow_control::IncomingBody;
 use crate::flow_control::http2::{
     CONNECTION_WINDOW, Http2Io, IoMonitor, Receiver, ReceiverGuard, prepare_headers, send_body,

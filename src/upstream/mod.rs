@@ -4,6 +4,7 @@
 //! requires a [`Permit`](crate::policy::Permit) whose decision is in the audit log. The only
 //! exceptions are the hosts that the operator chose: the parent proxy, webhooks and the collector.
 
+mod alpn;
 mod conn;
 mod connector;
 mod dns_cache;
@@ -23,6 +24,7 @@ mod tcp;
 mod tls_client;
 mod webhook;
 
+pub(crate) use alpn::Alpn;
 pub(crate) use conn::UpstreamConn;
 pub(crate) use connector::{Connector, Destination, ParentMode};
 pub(crate) use error::{SendError, UpstreamError, UpstreamErrorKind};
@@ -33,4 +35,4 @@ pub(crate) use pool::{Pool, PoolKey};
 pub(crate) use resolver::Resolver;
 pub(crate) use socket::{ResetHandle, UpstreamSocket};
 pub(crate) use tcp::set_socket_options;
-pub(crate) use tls_client::{Alpn, TlsClient};
+pub(crate) use tls_client::TlsClient;

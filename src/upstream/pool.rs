@@ -5,10 +5,10 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
+use super::alpn::Alpn;
 use super::conn::UpstreamConn;
 use super::connector::Destination;
 use super::socket::NextHop;
-use super::tls_client::Alpn;
 use crate::audit::ExchangeId;
 use crate::identity::CredentialKey;
 use crate::limits::{Gauge, GaugeGuard};

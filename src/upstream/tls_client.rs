@@ -6,6 +6,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::sync::OnceCell;
 
+use super::alpn::Alpn;
 use super::error::{UpstreamError, UpstreamErrorKind};
 use crate::policy::Host;
 use crate::sys::cert_verifier::CertVerifier;
@@ -19,13 +20,6 @@ pub(crate) struct TlsClient {
     extra_roots: Vec<CertificateDer<'static>>,
     /// One config for each [`Alpn`].
     configs: OnceCell<[Arc<ClientConfig>; 2]>,
-}
-
-/// The versions of HTTP that an origin may choose from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Alpn {
-    Http1,
-    Http1OrHttp2,
 }
 
 impl TlsClient {

@@ -7,9 +7,9 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
+use super::alpn::Alpn;
 use super::connector::Connector;
 use super::error::{UpstreamError, UpstreamErrorKind};
-use super::tls_client::Alpn;
 use super::{parent_proxy, tcp};
 use crate::config::{Settings, WebhookUrl};
 use crate::policy::Target;
