@@ -36,7 +36,7 @@ pub(crate) struct Peer {
     /// Set on the TLS listener, once the handshake is done.
     pub tls: OnceLock<Arc<PeerTls>>,
     /// Set if the connection comes from a jail that `egret run --proxy` started with this credential.
-    pub attached: Option<CredentialKey>,
+    pub attached: Option<Box<CredentialKey>>,
 }
 
 #[derive(Debug)]
@@ -87,7 +87,7 @@ impl Snapshot {
         peer: &Peer,
         authorization: Option<&[u8]>,
     ) -> Result<Arc<Caller>, AuthnError> {
-        let attached = peer.attached.clone().map(ListenerAuth::Launched);
+        let attached = peer.attached.as_deref().cloned().map(ListenerAuth::Launched);
         match (attached.as_ref().unwrap_or(&peer.auth), authorization) {
             (ListenerAuth::Shared, None) => self.by_certificate(peer),
             (ListenerAuth::Agent(port), None) => {

@@ -106,7 +106,20 @@ pub(crate) enum AssetHandling {
     Anonymize,
 }
 
-impl Obligations {
+/// The obligations that still apply once a request or a tunnel is open.
+pub(crate) struct OpenObligations {
+    intercept: bool,
+    pub parse_http: bool,
+    pub charges_budget: bool,
+}
+
+impl From<&Obligations> for OpenObligations {
+    fn from(&Obligations { intercept, parse_http, charges_budget, .. }: &Obligations) -> Self {
+        Self { intercept, parse_http, charges_budget }
+    }
+}
+
+impl OpenObligations {
     /// The protocol that a tunnel will have, given what its client began to speak.
     pub(crate) fn apply_to(&self, sniffed: Protocol) -> Protocol {
         match sniffed {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{SHA256, digest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Digest([u8; 32]);
@@ -11,10 +11,9 @@ pub(crate) struct Digest([u8; 32]);
 impl Digest {
     /// The digest of the concatenation of `parts`.
     pub(crate) fn of(parts: &[&[u8]]) -> Self {
-        let mut context = Context::new(&SHA256);
-        parts.iter().for_each(|part| context.update(part));
+        // Joining the parts takes less time than setting up a context that takes them in turn.
         let mut bytes = [0; 32];
-        bytes.copy_from_slice(context.finish().as_ref());
+        bytes.copy_from_slice(digest(&SHA256, &parts.concat()).as_ref());
         Self(bytes)
     }
 

@@ -8,12 +8,15 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, CommonState, ServerConfig};
+use smallvec::SmallVec;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::framed::Framed;
+
+const MAX_JOINED_WRITE: usize = 4096;
 
 pub(crate) enum MaybeTls {
     Tcp(TcpStream),
@@ -164,9 +167,15 @@ impl AsyncWrite for MaybeTls {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // `send` has less of the kernel to go through than `writev`, which is worth a small copy.
+        let length: usize = slices.iter().map(|slice| slice.len()).sum();
         match slices {
-            // `send` has less of the kernel to go through than `writev`.
             [only] => self.poll_write(cx, only),
+            _ if length <= MAX_JOINED_WRITE && self.plain_tcp().is_some() => {
+                let mut joined = SmallVec::<[u8; MAX_JOINED_WRITE]>::new();
+                slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+                self.poll_write(cx, &joined)
+            }
             _ => {
                 ready!(self.poll_send_records(cx))?;
                 on_stream!(self, poll_write_vectored(cx, slices))

@@ -11,8 +11,8 @@ use crate::audit::event::Outcome;
 use crate::audit::read::{Entry, Field};
 use crate::config::Policy;
 use crate::policy::{
-    Allow, AllowReason, Denial, DenyReason, Facts, Host, HostMatch, Layer, Protocol, Rights, Rule,
-    SandboxLevel, Target,
+    Allow, AllowReason, Denial, DenyReason, Facts, Host, HostMatch, Layer, OpenObligations,
+    Protocol, Rights, Rule, SandboxLevel, Target,
 };
 use crate::store::Token;
 
@@ -350,7 +350,8 @@ fn replay_protocol(
             Ok(()) => Err(None),
         },
         reason if reason == Some(DenyReason::SniMismatch) || sni.is_some() => {
-            authorize(allow.obligations.apply_to(Protocol::Tls(sni))).map_err(Some)
+            authorize(OpenObligations::from(&allow.obligations).apply_to(Protocol::Tls(sni)))
+                .map_err(Some)
         }
         _ if entry.decision.is_allowed()
             && matches!(entry.get(Field::Via), Some("connect" | "socks5" | "sni" | "port")) =>

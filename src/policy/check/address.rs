@@ -16,7 +16,7 @@ use crate::policy::model::verdict::{AllowReason, Denial, DenyReason, HostMatch};
 #[derive(Clone, Debug)]
 pub(crate) struct Permit {
     target: Target,
-    addresses: SmallVec<[IpAddr; 4]>,
+    addresses: SmallVec<[IpAddr; 2]>,
 }
 
 impl Permit {

@@ -5,29 +5,27 @@ use std::sync::Arc;
 
 use super::approval::await_approval;
 use super::authenticate::authenticate;
+use super::authorized::{Authorized, QueuedAllow};
 use super::inspect::PendingRequest;
 use super::limits::{self, Demand};
 use super::linked;
 use super::node_lookup::{self, Original};
 use super::request::{Credentials, ProxyRequest};
 use super::secrets::{SecretObligations, select_secrets};
-use crate::audit::Outcome;
 use crate::config::Policy;
 use crate::control::ControlPlane;
 use crate::identity::{Caller, Peer, Snapshot};
 use crate::limits::cost;
 use crate::policy::{
     Allow, AllowedName, Approval, AssetHandling, Denial, DenyReason, Detail, Facts, Inspected,
-    Permit, Scheme, ServiceUse, Target,
+    Permit, Scheme, Target,
 };
 use crate::proxy::conn::{Capacity, Drain};
 use crate::proxy::exchange::{Admission, AuthzState, Downstream, Exchange};
 use crate::proxy::record::{DecisionContext, PageRequest, Recorder, RequestInfo};
 use crate::proxy::reject::{ErrorFormat, ErrorResponse, Refusal};
 use crate::secrets::ParentProxy;
-use crate::upstream::{
-    Addresses, Destination, IssuerKeys, Resolver, UpstreamError, UpstreamErrorKind,
-};
+use crate::upstream::{Addresses, IssuerKeys, Resolver, UpstreamError, UpstreamErrorKind};
 
 pub(crate) struct Authorizer {
     pub control: Arc<ControlPlane>,
@@ -36,15 +34,6 @@ pub(crate) struct Authorizer {
     pub recorder: Arc<Recorder>,
     pub capacity: Arc<Capacity>,
     pub drain: Drain,
-}
-
-/// A request that is allowed and recorded, with everything needed to carry it out.
-pub(crate) struct Authorized {
-    pub exchange: Arc<Exchange>,
-    pub destination: Destination,
-    pub secrets: SecretObligations,
-    pub service: Option<ServiceUse>,
-    pub assets: Option<AssetHandling>,
 }
 
 impl Authorizer {
@@ -68,10 +57,11 @@ impl Authorizer {
     ) -> Result<Authorized, Box<ErrorResponse>> {
         let ProxyRequest { info, credentials, fault } = request;
         let mut context = AuthzContext::new(self, downstream, info);
-        let decision = context.decide(&credentials, fault, content).await;
+        let decision =
+            context.decide(&credentials, fault, content).await.map(|own| context.record_allow(own));
         context.is_decided = true;
         match decision {
-            Ok(allowed) => context.record_allow(allowed).await,
+            Ok(queued) => queued.written().await,
             Err(refusal) => Err(context.refuse(&refusal).await),
         }
     }
@@ -350,10 +340,7 @@ impl<'a> AuthzContext<'a> {
         Ok(())
     }
 
-    async fn record_allow(
-        &self,
-        allowed: UnrecordedAllow,
-    ) -> Result<Authorized, Box<ErrorResponse>> {
+    fn record_allow(&self, allowed: UnrecordedAllow) -> QueuedAllow {
         let UnrecordedAllow {
             caller,
             approval,
@@ -370,18 +357,13 @@ impl<'a> AuthzContext<'a> {
         // The exchange begins before the wait, so that a `close` follows even if the client leaves.
         let exchange = self.downstream.begin_exchange(
             self.request.clone(),
-            permit.clone(),
-            AuthzState::new(caller, approval, allow.obligations),
+            permit,
+            AuthzState::new(caller, approval, &allow.obligations),
             admission,
             recorder,
         );
-        let Some(permit) = receipt.await_recorded(permit).await else {
-            let explanation = Refusal::from(DenyReason::AuditUnavailable).explain(None);
-            return Err(exchange.end_with_response(Outcome::AuditUnavailable, explanation));
-        };
-        let parent_proxy = resolution.and(parent_proxy).map_err(|error| exchange.fail(&error))?;
-        let destination = Destination { permit, parent_proxy, policy };
-        Ok(Authorized { exchange, destination, secrets, service, assets })
+        let parent_proxy = resolution.and(parent_proxy);
+        QueuedAllow { receipt, exchange, policy, parent_proxy, secrets, service, assets }
     }
 
     pub(super) async fn refuse(&self, refusal: &Refusal) -> Box<ErrorResponse> {

@@ -3,6 +3,7 @@
 
 mod approval;
 mod authenticate;
+mod authorized;
 mod authorizer;
 mod handshake;
 mod held_body;
@@ -16,7 +17,8 @@ mod request;
 mod secrets;
 mod unparsed;
 
-pub(super) use authorizer::{Authorized, Authorizer};
+pub(super) use authorized::Authorized;
+pub(crate) use authorizer::Authorizer;
 pub(crate) use inspect::PendingRequest;
 pub(super) use request::{Credentials, ProxyRequest};
 pub(crate) use secrets::SecretObligations;

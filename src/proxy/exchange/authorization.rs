@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::identity::{Caller, Peer, Snapshot};
-use crate::policy::{Approval, Denial, Facts, Obligations, Permit, Protocol, SecretRule};
+use crate::policy::{
+    Approval, Denial, Facts, Obligations, OpenObligations, Permit, Protocol, SecretRule,
+};
 use crate::proxy::record::RequestInfo;
 use crate::proxy::reject::Refusal;
 
@@ -15,13 +17,13 @@ pub(crate) struct AuthzState {
     injected: Box<[Arc<SecretRule>]>,
     /// What the client speaks in a tunnel, once that is known.
     pub(super) protocol: Option<Protocol>,
-    pub(super) obligations: Obligations,
+    pub(super) obligations: OpenObligations,
 }
 
 impl AuthzState {
-    pub(crate) fn new(caller: Arc<Caller>, approval: Approval, obligations: Obligations) -> Self {
+    pub(crate) fn new(caller: Arc<Caller>, approval: Approval, obligations: &Obligations) -> Self {
         let injected = obligations.inject.as_slice().into();
-        Self { caller, approval, injected, protocol: None, obligations }
+        Self { caller, approval, injected, protocol: None, obligations: obligations.into() }
     }
 
     /// Authorizes the exchange as it is, but with `protocol` as its protocol.
@@ -30,7 +32,7 @@ impl AuthzState {
         request: &RequestInfo,
         permit: &Permit,
         protocol: Option<&Protocol>,
-    ) -> Result<Obligations, Denial> {
+    ) -> Result<OpenObligations, Denial> {
         let facts = Facts {
             approval: self.approval,
             injected: &self.injected,
@@ -38,7 +40,7 @@ impl AuthzState {
             protocol,
             ..request.facts(permit.target())
         };
-        self.caller.rights.authorize(&facts).map(|allow| allow.obligations)
+        self.caller.rights.authorize(&facts).map(|allow| (&allow.obligations).into())
     }
 
     /// Authenticates and authorizes again if `snapshot` is newer, or if the credential or one of its

@@ -106,7 +106,7 @@ pub(super) async fn accept(
     stream.add_framing(receiver);
     // The rest of the peer stays, so the listener's `allowFrom` and the client's certificate still
     // bind every request.
-    let peer = Peer { attached: Some(key), ..connection.peer.clone() };
+    let peer = Peer { attached: Some(Box::new(key)), ..connection.peer.clone() };
     let attached = ConnectionInfo::new(peer, connection.local, mode);
     Ok(ConnectionInfo { denials: Some(sender), ..attached })
 }

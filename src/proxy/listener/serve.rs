@@ -75,9 +75,18 @@ impl ConnectionService {
                 Err(interrupted) => break Err(interrupted),
             }
         };
+        Box::pin(self.finish(downstream, stream, result)).await;
+    }
+
+    async fn finish(
+        &self,
+        downstream: &Downstream,
+        stream: &mut MaybeTls,
+        result: Result<Teardown, Interrupted>,
+    ) {
         let lifecycle = &downstream.lifecycle;
         let teardown = match (result, lifecycle.interrupt.get()) {
-            (Err(interrupted), _) => Box::pin(self.on_interrupt(downstream, interrupted)).await,
+            (Err(interrupted), _) => self.on_interrupt(downstream, interrupted).await,
             (Ok(teardown), None) => teardown,
             // The stage failed because of the interrupt, and may have stopped in mid-message.
             (Ok(_), Some(interrupt)) => {
@@ -91,8 +100,8 @@ impl ConnectionService {
         match teardown {
             Teardown::Drop => {}
             Teardown::Reset => stream.reset_on_drop(),
-            Teardown::Close => Box::pin(self.close(lifecycle, stream, &[])).await,
-            Teardown::SendAndClose(last) => Box::pin(self.close(lifecycle, stream, &last)).await,
+            Teardown::Close => self.close(lifecycle, stream, &[]).await,
+            Teardown::SendAndClose(last) => self.close(lifecycle, stream, &last).await,
         }
     }
 

@@ -35,8 +35,14 @@ pub(crate) struct TunnelService {
     pub pipes: PipePool,
 }
 
+/// How far a tunnel came before any byte was relayed.
+#[allow(clippy::large_enum_variant, reason = "a box would add to the memory of every tunnel")]
+enum Opened<'a> {
+    PassThrough(Arc<Exchange>, Relay<'a>),
+    Ended(Teardown),
+}
+
 impl TunnelService {
-    /// The larger stages are boxed, so that an idle tunnel holds no memory for those it has passed.
     pub(crate) async fn serve(
         &self,
         downstream: &Downstream,
@@ -44,6 +50,24 @@ impl TunnelService {
         request: Box<ProxyRequest>,
         read_ahead: Bytes,
     ) -> Result<Teardown, Interrupted> {
+        // This is boxed, so that an idle tunnel holds no memory for the stages that it has passed.
+        let mut opened = Box::pin(self.open(downstream, client, request, read_ahead)).await?;
+        match opened {
+            Opened::PassThrough(ref tunnel, ref mut relay) => {
+                Ok(finish_relay(tunnel, relay.run().await))
+            }
+            Opened::Ended(teardown) => Ok(teardown),
+        }
+    }
+
+    /// Authorizes a tunnel and detects its protocol. A tunnel whose requests are read is served to its end.
+    async fn open<'a>(
+        &'a self,
+        downstream: &Downstream,
+        client: &'a mut MaybeTls,
+        request: Box<ProxyRequest>,
+        read_ahead: Bytes,
+    ) -> Result<Opened<'a>, Interrupted> {
         let via = request.info.via;
         let authorization = match &request.credentials {
             Credentials::Header(header) => header.clone(),
@@ -52,20 +76,14 @@ impl TunnelService {
         let connected = tokio::select! {
             biased;
             connected = Box::pin(self.authorize_and_connect(downstream, request)) => connected,
-            true = has_client_left(client) => return Ok(Teardown::Drop),
+            true = has_client_left(client) => return Ok(Opened::Ended(Teardown::Drop)),
         };
         let (tunnel, origin) = match connected {
             Ok(connected) => connected,
             Err(response) => {
-                return Box::pin(self.refuse(
-                    downstream,
-                    client,
-                    via,
-                    authorization,
-                    response,
-                    read_ahead,
-                ))
-                .await;
+                let refusing =
+                    self.refuse(downstream, client, via, authorization, response, read_ahead);
+                return Box::pin(refusing).await.map(Opened::Ended);
             }
         };
         // The header may keep a whole read buffer alive.
@@ -74,28 +92,29 @@ impl TunnelService {
             tunnel.set_status(StatusCode::OK);
         }
         if establish(downstream, client, via).await.is_err() {
-            return Ok(Teardown::Drop);
+            return Ok(Opened::Ended(Teardown::Drop));
         }
         let Some(origin) = origin else {
-            return Box::pin(self.serve_plain(downstream, &tunnel, client, None, read_ahead)).await;
+            let serving = self.serve_plain(downstream, &tunnel, client, None, read_ahead);
+            return Box::pin(serving).await.map(Opened::Ended);
         };
 
         tunnel.set_upstream(&origin.reset_handle);
         let no_filters = BodyFilters::default();
         let mut relay = Relay::new(Meter::new(&tunnel), &self.pipes, client, origin, no_filters);
-        let sniffed = Box::pin(sniff(&tunnel, &mut relay, read_ahead.into())).await;
-        match sniffed {
-            Sniffed::PassThrough => Ok(finish_relay(&tunnel, relay.run().await)),
+        let sniffed = sniff(&tunnel, &mut relay, read_ahead.into()).await;
+        Ok(Opened::Ended(match sniffed {
+            Sniffed::PassThrough => return Ok(Opened::PassThrough(tunnel, relay)),
             Sniffed::Http(first_bytes) => {
-                let origin = relay.into_unused_origin();
-                Box::pin(self.serve_plain(downstream, &tunnel, client, origin, first_bytes)).await
+                let (client, origin) = relay.into_ends();
+                Box::pin(self.serve_plain(downstream, &tunnel, client, origin, first_bytes)).await?
             }
             Sniffed::Intercept(hello) => {
-                let origin = relay.into_unused_origin();
-                Box::pin(self.serve_intercepted(downstream, &tunnel, client, origin, hello)).await
+                let (client, origin) = relay.into_ends();
+                Box::pin(self.serve_intercepted(downstream, &tunnel, client, origin, hello)).await?
             }
-            Sniffed::Ended(teardown) => Ok(teardown),
-        }
+            Sniffed::Ended(teardown) => teardown,
+        }))
     }
 
     /// Tells the client why it gets no tunnel to the origin.

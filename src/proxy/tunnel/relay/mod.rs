@@ -75,9 +75,9 @@ impl<'a> Relay<'a> {
         self.down.queue(&self.shared, bytes)
     }
 
-    /// The socket to the origin, if no byte has crossed it in either direction.
-    pub(super) fn into_unused_origin(self) -> Option<UpstreamSocket> {
-        (self.up.is_unused() && self.down.is_unused()).then_some(self.origin)
+    /// The client's socket, and the origin's if no byte has crossed it in either direction.
+    pub(super) fn into_ends(self) -> (&'a mut MaybeTls, Option<UpstreamSocket>) {
+        (self.client, (self.up.is_unused() && self.down.is_unused()).then_some(self.origin))
     }
 
     fn poll_both(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), RelayError>> {
