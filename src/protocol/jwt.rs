@@ -1,8 +1,10 @@
 //! Signed JSON Web Tokens (RFC 7519), and the public keys that verify them (RFC 7517).
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER;
 pub(crate) use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::jwk::{AlgorithmParameters, EllipticCurve, PublicKeyUse};
-use jsonwebtoken::{Algorithm, DecodingKey, Header, crypto, dangerous, decode_header};
+use jsonwebtoken::{Algorithm, DecodingKey, Header, dangerous, decode_header};
 use serde_json::Value;
 
 const MAX_TOKEN: usize = 16 << 10;
@@ -33,8 +35,13 @@ impl<'a> Jwt<'a> {
 
     pub(crate) fn is_signed_by(&self, key: &Jwk) -> bool {
         let Some(Header { alg, crit: None, .. }) = self.header else { return false };
-        let verify = |key| crypto::verify(self.signature, self.signed.as_bytes(), &key, alg);
-        is_key_for(key, alg) && DecodingKey::from_jwk(key).and_then(verify).unwrap_or(false)
+        // The crate's own `verify` panics in a program that has also enabled its other provider.
+        let verifier = |key| (DEFAULT_PROVIDER.verifier_factory)(&alg, &key);
+        is_key_for(key, alg)
+            && DecodingKey::from_jwk(key).and_then(verifier).is_ok_and(|verifier| {
+                let signature = BASE64_URL_SAFE_NO_PAD.decode(self.signature);
+                signature.is_ok_and(|own| verifier.verify(self.signed.as_bytes(), &own).is_ok())
+            })
     }
 }
 
