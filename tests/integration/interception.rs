@@ -254,3 +254,22 @@ fn replay_checks_methods_and_paths_and_reports_records_without_them() {
         json!([[null, "unknown"], ["/other", "deny"], ["/acme/b", "allow"]])
     );
 }
+
+#[test]
+fn each_side_keeps_the_post_quantum_key_exchange_that_it_offers() {
+    use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, X25519, X25519MLKEM768};
+    let mitm = InterceptingProxy::with_network(read_only());
+    for offered in [&[X25519MLKEM768, X25519][..], &[X25519, SECP256R1]] {
+        let (client_end, origin_end) = mitm.raw_tunnel();
+        let config = tls::client_config_with_groups(&mitm.ca_pem, offered);
+        let client = tls::connect(client_end, "ok.test", config.into()).unwrap();
+        let origin = mitm.http1_origin(origin_end);
+        let (client, origin) = (&client.0.get_ref().conn, &origin.0.get_ref().conn);
+        let agreed =
+            [client.negotiated_key_exchange_group(), origin.negotiated_key_exchange_group()];
+        assert_eq!(
+            agreed.map(|group| group.unwrap().name()),
+            [offered[0].name(), X25519MLKEM768.name()]
+        );
+    }
+}
