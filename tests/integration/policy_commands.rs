@@ -52,6 +52,13 @@ fn a_bad_policy_reports_every_error_with_its_location_and_nothing_starts() {
 }
 
 #[test]
+fn a_whole_number_with_a_decimal_point_is_refused_for_that() {
+    let dir = TestDir::empty();
+    dir.write("egret.json5", "{ tools: { network: { limits: { requestsPerMinute: 120.0 } } } }");
+    dir.egret("config validate").failed(2, "with no decimal point");
+}
+
+#[test]
 fn typographic_punctuation_is_named_after_any_kind_of_key() {
     let dir = TestDir::empty();
     for text in ["{agents：{}}", "{'agents'：{}}", "{agents: {a：{}}}"] {

@@ -57,7 +57,10 @@ pub(in crate::config) fn validate(node: Node<'_>, schema: &Schema, foreign: Fore
         }
         Schema::Integer(from, to) => {
             if !node.integer().is_some_and(|number| (*from..=*to).contains(&number)) {
-                node.error(format!("expected {}", describe(matched)));
+                let has_point =
+                    matches!(node.value, Value::NumberLit(number) if number.value.contains('.'));
+                let hint = if has_point { ", with no decimal point" } else { "" };
+                node.error(format!("expected {}{hint}", describe(matched)));
             }
         }
         Schema::Any => {
