@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::cork::Cork;
 use super::scanner::{Boundary, FrameScanner};
 use crate::flow_control::poll_read_at_most;
 use crate::limits::{Lease, MemoryBudget};
@@ -29,6 +30,7 @@ const HEAD_OVERHEAD: u64 = 4;
 
 pub(crate) struct Http2Io<T> {
     stream: T,
+    cork: Cork,
     scanner: FrameScanner,
     monitor: IoMonitor,
     budget: MemoryBudget,
@@ -44,6 +46,7 @@ pub(crate) struct IoMonitor(Arc<Mutex<Activity>>);
 
 #[derive(Default)]
 struct Activity {
+    round: u64,
     frames_in_round: usize,
     bytes_in_round: usize,
     signs_of_life: u64,
@@ -67,6 +70,7 @@ impl<T> Http2Io<T> {
         let (scanner, monitor) = (FrameScanner::new(0), IoMonitor::default());
         let io = Self {
             stream,
+            cork: Cork::default(),
             scanner,
             monitor: monitor.clone(),
             budget,
@@ -75,6 +79,10 @@ impl<T> Http2Io<T> {
             is_server: false,
         };
         (io, monitor)
+    }
+
+    fn round(&self) -> u64 {
+        self.monitor.0.lock().round
     }
 
     fn note_write<R>(&self, result: Poll<R>) -> Poll<R> {
@@ -89,6 +97,7 @@ impl<T> Http2Io<T> {
 impl IoMonitor {
     pub(crate) fn begin_round(&self) {
         let mut activity = self.0.lock();
+        activity.round += 1;
         (activity.frames_in_round, activity.bytes_in_round) = (0, 0);
     }
 
@@ -179,24 +188,39 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Http2Io<T> {
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.note_write(written)
+        let (round, this) = (self.round(), self.get_mut());
+        if let Some(length) = this.cork.hold(slices, round, &this.budget) {
+            return Poll::Ready(Ok(length));
+        }
+        let written = this.cork.poll_write(&mut this.stream, cx, slices, round);
+        this.note_write(written)
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        self.note_write(flushed)
+    /// `h2` flushes each time that it is polled.
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (round, this) = (self.round(), self.get_mut());
+        if this.cork.defers_flush(round) {
+            cx.waker().wake_by_ref();
+            return Poll::Ready(Ok(()));
+        }
+        let flushed = match this.cork.poll_send_held(&mut this.stream, cx, round) {
+            Poll::Ready(Ok(())) => Pin::new(&mut this.stream).poll_flush(cx),
+            unsent => unsent,
+        };
+        this.note_write(flushed)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (round, this) = (self.round(), self.get_mut());
+        ready!(this.cork.poll_send_held(&mut this.stream, cx, round))?;
+        Pin::new(&mut this.stream).poll_shutdown(cx)
     }
 }

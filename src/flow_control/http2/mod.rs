@@ -6,6 +6,7 @@
 //! The task that drives a connection works in rounds. It polls `h2`, which reads a limited number of
 //! frames through [`Http2Io`]. Then its [`Receiver`] moves their data to each stream's own queue.
 
+mod cork;
 mod io;
 mod receiver;
 mod scanner;

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use h2::SendStream;
 use h2::client::{ResponseFuture, SendRequest};
 use http::Request;
 use http_body_util::BodyExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::*;
@@ -135,4 +137,34 @@ async fn a_reset_follows_the_data_and_is_never_a_clean_end() {
     for _ in 0..2 {
         assert!(body.frame().await.unwrap().is_err());
     }
+}
+
+#[tokio::test]
+async fn small_writes_after_the_first_of_a_round_go_out_together_and_in_order() {
+    let (budget, mut sent) = (MemoryBudget::for_test(16 << 20), Vec::new());
+    let (near, mut far) = tokio::io::duplex(1 << 16);
+    let (mut io, monitor) = Http2Io::client(near, budget.clone(), 1 << 10);
+    let mut take_sent = || {
+        let _ = far.read_buf(&mut sent).now_or_never();
+        String::from_utf8(std::mem::replace(&mut sent, Vec::with_capacity(1 << 16))).unwrap()
+    };
+    let send = async |io: &mut Http2Io<_>, text: &str| {
+        io.write_all(text.as_bytes()).await.unwrap();
+        io.flush().await.unwrap();
+    };
+    for text in ["a", "b", "c"] {
+        send(&mut io, text).await;
+    }
+    assert_eq!((take_sent(), budget.used()), ("a".into(), [0, 16 << 10]));
+    monitor.begin_round();
+    io.flush().await.unwrap();
+    assert_eq!((take_sent(), budget.used()), ("bc".into(), [0, 0]));
+
+    let large = "e".repeat(5000);
+    for text in ["d", &large, "f"] {
+        send(&mut io, text).await;
+    }
+    assert_eq!(take_sent(), format!("d{large}"));
+    io.shutdown().await.unwrap();
+    assert_eq!(take_sent(), "f");
 }
