@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
+use rustix::process::{Pid, setpriority_process};
 
 use crate::clients::Route;
 use crate::harness::postgres::Cluster;
@@ -35,7 +36,28 @@ pub async fn requests(bench: &Bench) {
         });
         bench.serve(&bench.dir(scenario, settings), scenario, 1)
     });
-    println!("\nshared-requests: {:25} {:>9} {:>9}", "", "off", "on");
+    compare("at its usual priority", &pair).await;
+    lower_priority(&cluster);
+    compare("at the lowest priority", &pair).await;
+}
+
+/// Each of PostgreSQL's processes has a session of its own, and Linux may schedule sessions as groups.
+fn lower_priority(cluster: &Cluster) {
+    for pid in cluster
+        .sql("postgres", "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
+        .lines()
+    {
+        setpriority_process(Pid::from_raw(pid.parse().unwrap()), 19).unwrap();
+        let group = format!("/proc/{pid}/autogroup");
+        if fs::exists(&group).unwrap() {
+            // The kernel limits how often a user may do this.
+            eventually("a lower priority", || fs::write(&group, "19").ok());
+        }
+    }
+}
+
+async fn compare(priority: &str, pair: &[RunningProxy; 2]) {
+    println!("\nshared-requests, with PostgreSQL {priority}\n  {:40} {:>9} {:>9}", "", "off", "on");
     let (mut paced, mut saturated) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         paced.push([paced_round(&pair[0]).await, paced_round(&pair[1]).await]);
