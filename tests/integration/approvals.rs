@@ -110,7 +110,8 @@ fn an_unanswered_request_is_refused_and_a_late_approval_still_grants() {
     proxy.egret(&format!("approvals approve {id}")).failed(2, "--ttl 1h");
     proxy.json(&format!("approvals approve {id} --ttl 1h"));
     assert_eq!(proxy.connect(&a, &target), "200");
-    assert_eq!(proxy.json("approvals list"), json!([]));
+    // If the request arrived before the proxy had read the grant, it was held for a moment.
+    eventually("no approval", || (proxy.json("approvals list") == json!([])).then_some(()));
 }
 
 #[test]
