@@ -107,19 +107,19 @@ pub(crate) enum AssetHandling {
 }
 
 /// The obligations that still apply once a request or a tunnel is open.
-pub(crate) struct OpenObligations {
+pub(crate) struct OngoingObligations {
     intercept: bool,
     pub parse_http: bool,
     pub charges_budget: bool,
 }
 
-impl From<&Obligations> for OpenObligations {
+impl From<&Obligations> for OngoingObligations {
     fn from(&Obligations { intercept, parse_http, charges_budget, .. }: &Obligations) -> Self {
         Self { intercept, parse_http, charges_budget }
     }
 }
 
-impl OpenObligations {
+impl OngoingObligations {
     /// The protocol that a tunnel will have, given what its client began to speak.
     pub(crate) fn apply_to(&self, sniffed: Protocol) -> Protocol {
         match sniffed {

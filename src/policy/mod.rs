@@ -11,7 +11,7 @@ mod exposure;
 mod model;
 mod remedy;
 
-pub(crate) use authorize::{Allow, AssetHandling, Facts, Obligations, OpenObligations};
+pub(crate) use authorize::{Allow, AssetHandling, Facts, Obligations, OngoingObligations};
 pub(crate) use check::address::Permit;
 pub(crate) use check::host::{AGENT_API_HOST, AllowedName, Approval};
 pub(crate) use check::service::dispatch::ServiceUse;

@@ -11,7 +11,7 @@ use crate::audit::event::Outcome;
 use crate::audit::read::{Entry, Field};
 use crate::config::Policy;
 use crate::policy::{
-    Allow, AllowReason, Denial, DenyReason, Facts, Host, HostMatch, Layer, OpenObligations,
+    Allow, AllowReason, Denial, DenyReason, Facts, Host, HostMatch, Layer, OngoingObligations,
     Protocol, Rights, Rule, SandboxLevel, Target,
 };
 use crate::store::Token;
@@ -350,7 +350,7 @@ fn replay_protocol(
             Ok(()) => Err(None),
         },
         reason if reason == Some(DenyReason::SniMismatch) || sni.is_some() => {
-            authorize(OpenObligations::from(&allow.obligations).apply_to(Protocol::Tls(sni)))
+            authorize(OngoingObligations::from(&allow.obligations).apply_to(Protocol::Tls(sni)))
                 .map_err(Some)
         }
         _ if entry.decision.is_allowed()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::identity::{Caller, Peer, Snapshot};
 use crate::policy::{
-    Approval, Denial, Facts, Obligations, OpenObligations, Permit, Protocol, SecretRule,
+    Approval, Denial, Facts, Obligations, OngoingObligations, Permit, Protocol, SecretRule,
 };
 use crate::proxy::record::RequestInfo;
 use crate::proxy::reject::Refusal;
@@ -17,7 +17,7 @@ pub(crate) struct AuthzState {
     injected: Box<[Arc<SecretRule>]>,
     /// What the client speaks in a tunnel, once that is known.
     pub(super) protocol: Option<Protocol>,
-    pub(super) obligations: OpenObligations,
+    pub(super) obligations: OngoingObligations,
 }
 
 impl AuthzState {
@@ -32,7 +32,7 @@ impl AuthzState {
         request: &RequestInfo,
         permit: &Permit,
         protocol: Option<&Protocol>,
-    ) -> Result<OpenObligations, Denial> {
+    ) -> Result<OngoingObligations, Denial> {
         let facts = Facts {
             approval: self.approval,
             injected: &self.injected,

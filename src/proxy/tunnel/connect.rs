@@ -37,7 +37,7 @@ pub(crate) struct TunnelService {
 
 /// How far a tunnel came before any byte was relayed.
 #[allow(clippy::large_enum_variant, reason = "a box would add to the memory of every tunnel")]
-enum Opened<'a> {
+enum TunnelSetup<'a> {
     PassThrough(Arc<Exchange>, Relay<'a>),
     Ended(Teardown),
 }
@@ -51,23 +51,23 @@ impl TunnelService {
         read_ahead: Bytes,
     ) -> Result<Teardown, Interrupted> {
         // This is boxed, so that an idle tunnel holds no memory for the stages that it has passed.
-        let mut opened = Box::pin(self.open(downstream, client, request, read_ahead)).await?;
-        match opened {
-            Opened::PassThrough(ref tunnel, ref mut relay) => {
+        let mut setup = Box::pin(self.set_up(downstream, client, request, read_ahead)).await?;
+        match setup {
+            TunnelSetup::PassThrough(ref tunnel, ref mut relay) => {
                 Ok(finish_relay(tunnel, relay.run().await))
             }
-            Opened::Ended(teardown) => Ok(teardown),
+            TunnelSetup::Ended(teardown) => Ok(teardown),
         }
     }
 
     /// Authorizes a tunnel and detects its protocol. A tunnel whose requests are read is served to its end.
-    async fn open<'a>(
+    async fn set_up<'a>(
         &'a self,
         downstream: &Downstream,
         client: &'a mut MaybeTls,
         request: Box<ProxyRequest>,
         read_ahead: Bytes,
-    ) -> Result<Opened<'a>, Interrupted> {
+    ) -> Result<TunnelSetup<'a>, Interrupted> {
         let via = request.info.via;
         let authorization = match &request.credentials {
             Credentials::Header(header) => header.clone(),
@@ -76,14 +76,14 @@ impl TunnelService {
         let connected = tokio::select! {
             biased;
             connected = Box::pin(self.authorize_and_connect(downstream, request)) => connected,
-            true = has_client_left(client) => return Ok(Opened::Ended(Teardown::Drop)),
+            true = has_client_left(client) => return Ok(TunnelSetup::Ended(Teardown::Drop)),
         };
         let (tunnel, origin) = match connected {
             Ok(connected) => connected,
             Err(response) => {
                 let refusing =
                     self.refuse(downstream, client, via, authorization, response, read_ahead);
-                return Box::pin(refusing).await.map(Opened::Ended);
+                return Box::pin(refusing).await.map(TunnelSetup::Ended);
             }
         };
         // The header may keep a whole read buffer alive.
@@ -92,19 +92,19 @@ impl TunnelService {
             tunnel.set_status(StatusCode::OK);
         }
         if establish(downstream, client, via).await.is_err() {
-            return Ok(Opened::Ended(Teardown::Drop));
+            return Ok(TunnelSetup::Ended(Teardown::Drop));
         }
         let Some(origin) = origin else {
             let serving = self.serve_plain(downstream, &tunnel, client, None, read_ahead);
-            return Box::pin(serving).await.map(Opened::Ended);
+            return Box::pin(serving).await.map(TunnelSetup::Ended);
         };
 
         tunnel.set_upstream(&origin.reset_handle);
         let no_filters = BodyFilters::default();
         let mut relay = Relay::new(Meter::new(&tunnel), &self.pipes, client, origin, no_filters);
         let sniffed = sniff(&tunnel, &mut relay, read_ahead.into()).await;
-        Ok(Opened::Ended(match sniffed {
-            Sniffed::PassThrough => return Ok(Opened::PassThrough(tunnel, relay)),
+        Ok(TunnelSetup::Ended(match sniffed {
+            Sniffed::PassThrough => return Ok(TunnelSetup::PassThrough(tunnel, relay)),
             Sniffed::Http(first_bytes) => {
                 let (client, origin) = relay.into_ends();
                 Box::pin(self.serve_plain(downstream, &tunnel, client, origin, first_bytes)).await?
