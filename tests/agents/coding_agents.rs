@@ -31,7 +31,7 @@ fn claude_code() {
     let flags = "--permission-mode acceptEdits --allowedTools Bash mcp__tracker";
     let terminal = Terminal::start(&machine, &format!("{run} -- claude {flags}"));
     terminal.await_text("Trust this folder?");
-    terminal.press("Down", "❯ Yes");
+    terminal.select("Down", "❯ Yes");
     terminal.press("Enter", "Claude Code v");
     give_first_task(&terminal);
     terminal.quit("/exit");

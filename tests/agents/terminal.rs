@@ -14,6 +14,8 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 /// A program may drop a key that arrives just after it has drawn a dialog.
 const KEY_REPEAT: Duration = Duration::from_secs(3);
 
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
 pub struct Terminal {
     socket: PathBuf,
 }
@@ -39,6 +41,20 @@ impl Terminal {
         self.press_until(Some(key), text);
     }
 
+    /// Moves a dialog's cursor until it stays at `choice`. Claude Code shows the effect of a key that
+    /// came just after its dialog, and then moves the cursor back.
+    #[track_caller]
+    pub fn select(&self, key: &str, choice: &str) {
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            self.press(key, choice);
+            if self.keeps_showing(choice) {
+                return;
+            }
+            assert!(Instant::now() < deadline, "the cursor does not stay at {choice:?}");
+        }
+    }
+
     #[track_caller]
     pub fn type_text(&self, text: &str) {
         self.tmux(&["send-keys", "-l", text]).succeeded();
@@ -59,14 +75,28 @@ impl Terminal {
                 self.tmux(&["send-keys", key]).succeeded();
                 next_press = Instant::now() + KEY_REPEAT;
             }
-            std::thread::sleep(Duration::from_millis(100));
-            let screen = self.tmux(&["capture-pane", "-p", "-J"]).succeeded().stdout;
+            let screen = self.next_screen();
             if screen.contains(text) {
                 return;
             }
             let can_change = Instant::now() < deadline && !screen.contains("ended with status");
             assert!(can_change, "expected {text:?} on the screen:\n{}", screen.trim());
         }
+    }
+
+    fn keeps_showing(&self, text: &str) -> bool {
+        let end = Instant::now() + KEY_REPEAT;
+        while self.next_screen().contains(text) {
+            if Instant::now() >= end {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn next_screen(&self) -> String {
+        std::thread::sleep(POLL_INTERVAL);
+        self.tmux(&["capture-pane", "-p", "-J"]).succeeded().stdout
     }
 
     fn tmux(&self, arguments: &[&str]) -> CommandOutput {
