@@ -206,6 +206,23 @@ fn decisions_are_paged_searched_and_exported_as_the_command_line_lists_them() {
 }
 
 #[test]
+fn an_export_past_its_limit_is_refused_and_not_cut_short() {
+    let (proxy, ..) = start(with_api(json!({})));
+    let mut log = LogBuilder::new(&proxy, "aa").ago(30);
+    for _ in 0..65 {
+        log.deny("a", "large.test", json!({ "path": "/".repeat(512 << 10) }));
+    }
+    log.deny("a", "small.test", json!({}));
+    drop(log);
+    let api = proxy.api("--name ci --role review");
+    let whole = api.send("GET /v1/decisions.csv", Value::Null);
+    assert_eq!(whole.status(), 400);
+    assert_contains(&whole.body, "over 32 MiB: narrow the filters");
+    let narrowed = api.send("GET /v1/decisions.csv?host=small.test", Value::Null);
+    assert_eq!((narrowed.status(), narrowed.body.lines().count()), (200, 2));
+}
+
+#[test]
 fn an_approval_shows_the_labels_of_its_job_and_a_denial_binds_every_job() {
     let asking = merged(
         tools(json!({ "network": { "mode": "ask" } })),

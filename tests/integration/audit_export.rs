@@ -68,6 +68,25 @@ fn nothing_is_lost_to_a_failing_collector_or_a_killed_proxy() {
 }
 
 #[test]
+fn records_go_over_tls_only_to_a_collector_whose_certificate_verifies() {
+    let (origin, identity) = (Origin::new(), tls::Identity::new());
+    let received = origin.mock(&identity, |_| Reply::new(200, ""));
+    let export = json!({ "otlp": format!("https://ok.test:{}", origin.port) });
+    let changes = json!({ "audit": { "export": export }, "agents": { "a": {} } });
+    let dir = TestDir::new(merged(policy_for(&origin), changes));
+    let a = dir.token("--agent a");
+    dir.egret("audit ship").failed(2, "certificate");
+    assert!(received.all().is_empty());
+
+    dir.write("collector.pem", &identity.ca_pem);
+    let trust = json!({ "proxy": { "upstreamCaFile": "collector.pem" } });
+    dir.write_policy(merged(dir.policy(), trust));
+    assert_eq!(dir.json("audit ship"), json!({ "otlp": 2 }));
+    assert_eq!(received.last().line, "POST /v1/logs HTTP/1.1");
+    assert!(received.contains(&a.id));
+}
+
+#[test]
 fn retention_waits_for_the_collector() {
     let collector = Collector::start();
     let changes = json!({ "audit": { "retain": { "age": "1ms" } }, "agents": { "a": {} } });

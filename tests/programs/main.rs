@@ -9,6 +9,8 @@
 mod harness;
 
 #[cfg(target_os = "linux")]
+mod api_on_a_network;
+#[cfg(target_os = "linux")]
 mod aws;
 #[cfg(target_os = "linux")]
 mod browsers;

@@ -41,6 +41,8 @@ mod grants;
 mod limits;
 #[path = "../../integration/notify.rs"]
 mod notify;
+#[path = "../../integration/oidc.rs"]
+mod oidc;
 #[path = "../../integration/reload.rs"]
 mod reload;
 #[path = "../../integration/replicas.rs"]

@@ -108,6 +108,25 @@ fn retention_removes_the_old_records_of_every_machine_and_the_rest_verifies() {
 }
 
 #[test]
+fn a_running_proxy_removes_the_expired_records_of_a_machine_that_is_gone() {
+    let fleet = Fleet::new(Cluster::shared(), json!({}));
+    fleet.origin.serve();
+    let (proxy, a) = (fleet.machine().serve(), fleet.machine().token("--agent a"));
+    fleet.request(&proxy, &a, 3);
+    drop(proxy.stop());
+    let reviewer = fleet.machine();
+    assert_eq!(reviewer.json_lines("audit list").len(), 3);
+
+    let retaining = fleet.machine();
+    let retain = json!({ "audit": { "retain": { "age": "1ms" } } });
+    retaining.write_policy(merged(retaining.policy(), retain));
+    let proxy = retaining.serve();
+    eventually("the records to go", || reviewer.json_lines("audit list").is_empty().then_some(()));
+    drop(proxy.stop());
+    reviewer.json("audit verify");
+}
+
+#[test]
 fn retention_keeps_a_chain_that_was_tampered_with() {
     let fleet = Fleet::new(Cluster::shared(), json!({ "audit": { "retain": { "age": "1ms" } } }));
     fleet.machine().token("--agent a");
