@@ -10,7 +10,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
-use rustls::crypto::aws_lc_rs::kx_group::{X25519, X25519MLKEM768};
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
@@ -81,8 +81,8 @@ impl Client {
 
     pub fn preferring(self, preferred: KeyExchange) -> Self {
         let groups = match preferred {
-            KeyExchange::X25519 => &[X25519][..],
-            KeyExchange::PostQuantum => &[X25519MLKEM768, X25519],
+            KeyExchange::X25519 => &[X25519, SECP256R1, SECP384R1][..],
+            KeyExchange::PostQuantum => &[X25519MLKEM768, X25519, SECP256R1, SECP384R1],
         };
         let mut tls = tls::client_config_with_groups(&self.route.authority, groups);
         (tls.alpn_protocols, tls.resumption) =

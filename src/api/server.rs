@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
+use bytes::Bytes;
 use hyper::server::conn::http1::Builder;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -15,7 +16,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, JoinSet, spawn_blocking};
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 
 use super::auth::Client;
 use super::policy_source::PolicySource;
@@ -26,7 +26,7 @@ use crate::control::Operator;
 use crate::proxy::{Listener, Server, ServerOptions};
 use crate::sys::diagnostics::error;
 use crate::sys::files::WatchedFiles;
-use crate::tls::ListenerTls;
+use crate::tls::{ListenerTls, MaybeTls, ServerConfigs};
 
 /// At this limit the oldest connection that has shown no key is closed, or else the oldest of all,
 /// so that idle connections cannot lock an operator out.
@@ -62,26 +62,26 @@ impl ApiServer {
 /// A certificate that is read again when its files change.
 pub(super) struct Certificate {
     settings: TlsListenerConfig,
-    current: Mutex<(WatchedFiles, TlsAcceptor)>,
+    current: Mutex<(WatchedFiles, ServerConfigs)>,
 }
 
 impl Certificate {
     fn read(settings: TlsListenerConfig) -> anyhow::Result<Arc<Self>> {
         let mut watched = WatchedFiles::default();
-        let acceptor = ListenerTls::read(&settings, &mut watched)?.config.into();
-        Ok(Arc::new(Self { settings, current: Mutex::new((watched, acceptor)) }))
+        let configs = ListenerTls::read(&settings, &mut watched)?.configs;
+        Ok(Arc::new(Self { settings, current: Mutex::new((watched, configs)) }))
     }
 
-    fn acceptor(&self) -> TlsAcceptor {
-        let (watched, acceptor) = &mut *self.current.lock();
+    fn configs(&self) -> ServerConfigs {
+        let (watched, configs) = &mut *self.current.lock();
         if watched.refreshed() != *watched {
             *watched = WatchedFiles::default();
             match ListenerTls::read(&self.settings, watched) {
-                Ok(tls) => *acceptor = tls.config.into(),
+                Ok(tls) => *configs = tls.configs,
                 Err(error) => error!("proxy.api keeps its previous certificate: {error:#}"),
             }
         }
-        acceptor.clone()
+        configs.clone()
     }
 }
 
@@ -115,8 +115,9 @@ async fn serve_connection(
 ) {
     let _ = stream.set_nodelay(true);
     let Some(certificate) = certificate else { return serve_http(stream, router, client).await };
-    if let Ok(acceptor) = spawn_blocking(move || certificate.acceptor()).await
-        && let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, acceptor.accept(stream)).await
+    let mut stream = MaybeTls::Tcp(stream);
+    if let Ok(configs) = spawn_blocking(move || certificate.configs()).await
+        && let Ok(Ok(())) = timeout(HEAD_TIMEOUT, stream.accept(&configs, Bytes::new())).await
     {
         serve_http(stream, router, client).await;
     }

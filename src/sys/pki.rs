@@ -7,7 +7,10 @@ use anyhow::{Context, anyhow};
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
+use rustls::crypto::aws_lc_rs::kx_group::{
+    MLKEM768, MLKEM1024, SECP256R1, SECP256R1MLKEM768, SECP384R1, SECP384R1MLKEM1024, X25519,
+    X25519MLKEM768,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -16,10 +19,12 @@ use super::files::WatchedFiles;
 pub(crate) const HTTP_1: &[u8] = b"http/1.1";
 pub(crate) const HTTP_2: &[u8] = b"h2";
 
-/// Offers the post-quantum key exchange first, and P-384, which is slow, last.
+/// As a client, this offers the post-quantum key exchanges first, and P-384, which is slow, last.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-        let kx_groups = vec![X25519MLKEM768, X25519, SECP256R1, SECP384R1];
+        let post_quantum =
+            [X25519MLKEM768, SECP256R1MLKEM768, SECP384R1MLKEM1024, MLKEM768, MLKEM1024];
+        let kx_groups = [&post_quantum[..], &[X25519, SECP256R1, SECP384R1]].concat();
         Arc::new(CryptoProvider { kx_groups, ..default_provider() })
     });
     Arc::clone(&PROVIDER)

@@ -8,13 +8,11 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256};
-use rustls::ServerConfig;
-use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use tokio::sync::Mutex;
 
 use super::authority::LEAF_LIFETIME;
-use super::{CaFiles, CertificateAuthority};
+use super::{CaFiles, CertificateAuthority, ServerConfigs};
 use crate::policy::{Detail, Host};
 use crate::sys::clock::monotonic_ms;
 use crate::sys::diagnostics::error;
@@ -46,7 +44,7 @@ struct LeafSigner {
     /// All leaves share one key, which never leaves this process.
     key: (KeyPair, Arc<dyn SigningKey>),
     /// Each host's configuration, and the time at which its certificate was signed.
-    leaves: parking_lot::Mutex<HashMap<Host, (Arc<ServerConfig>, SystemTime)>>,
+    leaves: parking_lot::Mutex<HashMap<Host, (Arc<ServerConfigs>, SystemTime)>>,
 }
 
 impl LeafCache {
@@ -66,7 +64,7 @@ impl LeafCache {
         &self,
         host: &Host,
         agent: &Arc<str>,
-    ) -> Result<Arc<ServerConfig>, Detail> {
+    ) -> Result<Arc<ServerConfigs>, Detail> {
         if let Some(config) = self.signer().await?.cached(host)? {
             return Ok(config);
         }
@@ -138,7 +136,7 @@ impl LeafSigner {
         Ok(Self { authority, key: (pair, key), leaves: Default::default() })
     }
 
-    fn cached(&self, host: &Host) -> Result<Option<Arc<ServerConfig>>, Detail> {
+    fn cached(&self, host: &Host) -> Result<Option<Arc<ServerConfigs>>, Detail> {
         if self.authority.expires <= jiff::Timestamp::now() {
             return Err(Detail::CaExpired);
         }
@@ -150,7 +148,7 @@ impl LeafSigner {
         Ok(leaf.map(|(config, _)| Arc::clone(config)))
     }
 
-    fn sign(&self, host: Host) -> Result<Arc<ServerConfig>, Detail> {
+    fn sign(&self, host: Host) -> Result<Arc<ServerConfigs>, Detail> {
         if !self.authority.covers(&host) {
             return Err(Detail::CaNameConstraints);
         }
@@ -163,19 +161,15 @@ impl LeafSigner {
         Ok(config)
     }
 
-    fn build_config(&self, host: &Host) -> anyhow::Result<Arc<ServerConfig>> {
+    fn build_config(&self, host: &Host) -> anyhow::Result<Arc<ServerConfigs>> {
         let (pair, key) = &self.key;
         // Chromium's flag for a trusted key looks for the CA in the chain.
         let chain = [&[self.authority.sign(host, pair)?], &self.authority.chain[..]].concat();
-        let certified = SingleCertAndKey::from(CertifiedKey::new(chain, Arc::clone(key)));
-        let mut config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(certified));
-        config.alpn_protocols = [HTTP_2, HTTP_1, b"http/1.0"].map(<[u8]>::to_vec).into();
-        (config.session_storage, config.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
-        Ok(Arc::new(config))
+        let certified = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, Arc::clone(key))));
+        let configs = ServerConfigs::new(&[HTTP_2, HTTP_1, b"http/1.0"], |builder| {
+            builder.with_no_client_auth().with_cert_resolver(certified.clone())
+        });
+        Ok(Arc::new(configs?))
     }
 }
 
@@ -194,7 +188,7 @@ mod tests {
         LeafCache::fixed(CertificateAuthority::new(chain, key).unwrap()).unwrap()
     }
 
-    async fn config(cache: &LeafCache, host: &str, agent: &str) -> Arc<ServerConfig> {
+    async fn config(cache: &LeafCache, host: &str, agent: &str) -> Arc<ServerConfigs> {
         cache.server_config(&Host::parse(host).unwrap(), &agent.into()).await.unwrap()
     }
 

@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use jiff::Timestamp;
-use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use x509_parser::prelude::GeneralName;
 
+use super::ServerConfigs;
 use crate::config::TlsListenerConfig;
 use crate::sys::digest::Digest;
 use crate::sys::files::WatchedFiles;
 use crate::sys::pki::{HTTP_1, provider, read_certificates, read_key, root_store};
 
 pub(crate) struct ListenerTls {
-    pub config: Arc<ServerConfig>,
+    pub configs: ServerConfigs,
     verifier: Arc<dyn ClientCertVerifier>,
     /// A digest of the root certificates that the verifier trusts.
     roots: Digest,
@@ -53,18 +54,17 @@ impl ListenerTls {
                 .context("clientCa cannot be used")?
         };
         let (certificate, key_file) = (settings.certificate.display(), settings.key.display());
-        let mut config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(Arc::clone(&verifier))
-            .with_single_cert(chain?, key?)
+        let certified = CertifiedKey::from_der(chain?, key?, &provider())
             .map_err(|error| anyhow!("{key_file} and {certificate} do not go together: {error}"))?;
-        config.alpn_protocols = vec![HTTP_1.to_vec(), b"http/1.0".to_vec()];
-        // A resumed session would skip the check of the client's certificate.
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
+        let certified = Arc::new(SingleCertAndKey::from(certified));
+        let configs = ServerConfigs::new(&[HTTP_1, b"http/1.0"], |builder| {
+            builder
+                .with_client_cert_verifier(verifier.clone())
+                .with_cert_resolver(certified.clone())
+        })?;
         let has_constraints = roots.iter().any(has_constraints);
         let roots = Digest::of(&roots.iter().map(|root| &root[..]).collect::<Vec<_>>());
-        Ok(Self { config: Arc::new(config), verifier, roots, has_constraints })
+        Ok(Self { configs, verifier, roots, has_constraints })
     }
 
     /// Reads the chain of a client with which this listener's handshake has succeeded.
@@ -123,11 +123,12 @@ mod tests {
 
     #[test]
     fn under_name_constraints_only_the_names_that_they_bind_count() {
-        let config =
-            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let resolver = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
+        let configs = ServerConfigs::new(&[], |builder| {
+            builder.with_no_client_auth().with_cert_resolver(resolver.clone())
+        });
         let listener = ListenerTls {
-            config: Arc::new(config.unwrap().with_no_client_auth().with_cert_resolver(resolver)),
+            configs: configs.unwrap(),
             verifier: WebPkiClientVerifier::no_client_auth(),
             roots: Digest::of(&[]),
             has_constraints: false,

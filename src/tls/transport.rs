@@ -7,15 +7,18 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, CommonState, ServerConfig};
+use rustls::server::Acceptor;
+use rustls::{ClientConfig, CommonState};
 use smallvec::SmallVec;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_rustls::{LazyConfigAcceptor, TlsConnector, TlsStream};
 
 use super::framed::Framed;
+use super::server_configs::ServerConfigs;
 
+/// `send` has less of the kernel to go through than `writev`, which is worth a copy of this size.
 const MAX_JOINED_WRITE: usize = 4096;
 
 pub(crate) enum MaybeTls {
@@ -35,13 +38,11 @@ pub(crate) struct Rewind {
 
 impl MaybeTls {
     /// Adds a layer of TLS as its server. `hello` holds the bytes that were already read.
-    pub(crate) async fn accept(
-        &mut self,
-        config: Arc<ServerConfig>,
-        hello: Bytes,
-    ) -> io::Result<()> {
+    pub(crate) async fn accept(&mut self, configs: &ServerConfigs, hello: Bytes) -> io::Result<()> {
         let inner = Rewind { unread: hello, transport: std::mem::replace(self, Self::Closed) };
-        *self = Self::Tls(Box::new(TlsAcceptor::from(config).accept(inner).await?.into()));
+        let started = LazyConfigAcceptor::new(Acceptor::default(), inner).await?;
+        let config = configs.select(&started.client_hello());
+        *self = Self::Tls(Box::new(started.into_stream(config).await?.into()));
         Ok(())
     }
 
@@ -167,7 +168,6 @@ impl AsyncWrite for MaybeTls {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // `send` has less of the kernel to go through than `writev`, which is worth a small copy.
         let length: usize = slices.iter().map(|slice| slice.len()).sum();
         match slices {
             [only] => self.poll_write(cx, only),

@@ -256,10 +256,18 @@ fn replay_checks_methods_and_paths_and_reports_records_without_them() {
 }
 
 #[test]
-fn each_side_keeps_the_post_quantum_key_exchange_that_it_offers() {
-    use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, X25519, X25519MLKEM768};
+fn a_client_gets_its_first_post_quantum_key_exchange_or_else_its_first() {
+    use rustls::crypto::aws_lc_rs::kx_group::*;
     let mitm = InterceptingProxy::with_network(read_only());
-    for offered in [&[X25519MLKEM768, X25519][..], &[X25519, SECP256R1]] {
+    for (offered, expected) in [
+        (&[X25519MLKEM768, X25519, SECP384R1][..], X25519MLKEM768),
+        (&[SECP256R1MLKEM768, SECP256R1], SECP256R1MLKEM768),
+        (&[SECP384R1, SECP384R1MLKEM1024], SECP384R1MLKEM1024),
+        (&[MLKEM1024], MLKEM1024),
+        (&[X25519, SECP256R1, SECP384R1], X25519),
+        (&[SECP256R1, SECP384R1], SECP256R1),
+        (&[SECP384R1, X25519], SECP384R1),
+    ] {
         let (client_end, origin_end) = mitm.raw_tunnel();
         let config = tls::client_config_with_groups(&mitm.ca_pem, offered);
         let client = tls::connect(client_end, "ok.test", config.into()).unwrap();
@@ -269,7 +277,7 @@ fn each_side_keeps_the_post_quantum_key_exchange_that_it_offers() {
             [client.negotiated_key_exchange_group(), origin.negotiated_key_exchange_group()];
         assert_eq!(
             agreed.map(|group| group.unwrap().name()),
-            [offered[0].name(), X25519MLKEM768.name()]
+            [expected.name(), X25519MLKEM768.name()]
         );
     }
 }

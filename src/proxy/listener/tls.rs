@@ -30,7 +30,7 @@ pub(super) async fn accept(
     downstream.lifecycle.memory.add(cost::TLS).map_err(Refusal::out_of_memory)?;
     let vault = Arc::clone(&control.snapshot().vault);
     let listener = vault.listener().ok_or(Refusal::bad_request(Detail::TlsListenerRemoved))?;
-    stream.accept(Arc::clone(&listener.config), hello).await.map_err(handshake_refusal)?;
+    stream.accept(&listener.configs, hello).await.map_err(handshake_refusal)?;
 
     let malformed = Refusal::new(DenyReason::CredentialsInvalid, Detail::MalformedCertificate);
     let chain = stream.tls().and_then(|tls| tls.peer_certificates());

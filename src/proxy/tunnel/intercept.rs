@@ -36,7 +36,7 @@ pub(super) async fn intercept(
     };
     let caller = tunnel.caller();
     let time_limit = caller.policy.settings.timeouts.head;
-    let with_client = async { timeout(time_limit, client.accept(config, hello)).await? };
+    let with_client = async { timeout(time_limit, client.accept(&config, hello)).await? };
     let with_origin = async {
         let Some(origin) = origin else { return Ok(None) };
         let alpn = Alpn::Http1OrHttp2;

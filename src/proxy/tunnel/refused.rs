@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use http::HeaderValue;
-use rustls::ServerConfig;
 use tokio::time::timeout;
 
 use crate::identity::Caller;
@@ -19,13 +18,13 @@ use crate::proxy::http::Handler;
 use crate::proxy::http::h1::{self, NextStage};
 use crate::proxy::reject::ErrorResponse;
 use crate::sys::pki::HTTP_1;
-use crate::tls::{LeafCache, MaybeTls};
+use crate::tls::{LeafCache, MaybeTls, ServerConfigs};
 
 pub(super) struct BlockPage {
     caller: Arc<Caller>,
     target: Target,
     authorization: Option<HeaderValue>,
-    tls: Arc<ServerConfig>,
+    tls: ServerConfigs,
     admission: Admission,
 }
 
@@ -41,11 +40,9 @@ impl BlockPage {
         let target = refusal.target.clone().filter(|_| refusal.explanation.has_block_page)?;
         let caller = refusal.caller.clone()?;
         let admission = handler.authorizer.admit_refused_tunnel(&caller, downstream)?;
-        let mut tls = ServerConfig::clone(
-            &*leaf_cache.server_config(target.host(), &caller.agent).await.ok()?,
-        );
-        tls.alpn_protocols = vec![HTTP_1.to_vec()];
-        Some(Self { caller, target, authorization, tls: tls.into(), admission })
+        let tls = leaf_cache.server_config(target.host(), &caller.agent).await.ok()?;
+        let tls = Arc::unwrap_or_clone(tls).with_only_protocol(HTTP_1);
+        Some(Self { caller, target, authorization, tls, admission })
     }
 
     /// `first_bytes` were already read from `client`, which has been told that the tunnel is open.
@@ -65,7 +62,7 @@ impl BlockPage {
                 return Ok(Scheme::Http);
             }
             client
-                .accept(tls, std::mem::take(&mut first_bytes).into())
+                .accept(&tls, std::mem::take(&mut first_bytes).into())
                 .await
                 .map(|()| Scheme::Https)
         };
