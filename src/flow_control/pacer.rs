@@ -35,12 +35,27 @@ struct Chunk {
 impl Pacer {
     /// Waits until fewer than two chunks, or fewer than `limit` bytes, are unwritten.
     pub(crate) fn poll_ready(&self, cx: &Context<'_>, limit: usize) -> Poll<()> {
-        let Some(unwritten) = &self.0 else { return Poll::Ready(()) };
-        let has_room =
-            || unwritten.chunks.load(Relaxed) < 2 || unwritten.bytes.load(Relaxed) < limit;
-        if !has_room() {
+        self.poll_until(cx, |own| own.chunks.load(Relaxed) < 2 || own.bytes.load(Relaxed) < limit)
+    }
+
+    /// Waits until every chunk is written. The body must have ended, because only one task can wait.
+    pub(crate) fn poll_written(&self, cx: &Context<'_>) -> Poll<()> {
+        self.poll_until(cx, Unwritten::is_empty)
+    }
+
+    pub(crate) fn is_written(&self) -> bool {
+        self.0.as_deref().is_none_or(Unwritten::is_empty)
+    }
+
+    /// Another handle on the same count.
+    pub(crate) fn share(&mut self) -> Self {
+        Self(Some(Arc::clone(self.0.get_or_insert_default())))
+    }
+
+    fn poll_until(&self, cx: &Context<'_>, is_ready: impl Fn(&Unwritten) -> bool) -> Poll<()> {
+        if let Some(unwritten) = self.0.as_deref().filter(|own| !is_ready(own)) {
             unwritten.reader.register(cx.waker());
-            if !has_room() {
+            if !is_ready(unwritten) {
                 return Poll::Pending;
             }
         }
@@ -54,6 +69,12 @@ impl Pacer {
         unwritten.bytes.fetch_add(cost, Relaxed);
         let (lease, unwritten) = (budget.force_reserve(cost as u64), Some(Arc::clone(unwritten)));
         Bytes::from_owner(Chunk { data, lease, unwritten })
+    }
+}
+
+impl Unwritten {
+    fn is_empty(&self) -> bool {
+        self.chunks.load(Relaxed) == 0
     }
 }
 

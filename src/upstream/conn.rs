@@ -102,8 +102,8 @@ where
         })
     }
 
-    /// Waits until this handle's last request has been sent whole, so that the handle can take
-    /// another. Returns false if an HTTP/1 connection closes first.
+    /// Waits until the connection has taken this handle's last request whole, so that the handle can
+    /// take another. Returns false if an HTTP/1 connection closes first.
     pub(crate) async fn ready(&mut self) -> bool {
         match &mut self.sender {
             Sender::Http1(sender) => sender.requests.ready().await.is_ok(),
@@ -116,6 +116,14 @@ where
 }
 
 impl<B> UpstreamConn<B> {
+    /// Waits until all that an HTTP/2 connection is able to send is in its socket, or until it closes.
+    /// An HTTP/1 connection has sent its request when it is [ready](Self::ready).
+    pub(crate) async fn flushed(&mut self) {
+        if let Sender::Http2(sender) = &self.sender {
+            sender.flushed().await;
+        }
+    }
+
     /// The parent proxy, if the responses on this connection come from it and not from the origin.
     pub(crate) fn responding_parent_proxy(&self) -> Option<&Arc<ParentProxy>> {
         if let NextHop::ParentProxy(parent, _) = &self.next_hop { Some(parent) } else { None }

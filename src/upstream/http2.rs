@@ -13,6 +13,7 @@ use h2::client::{Builder, Connection, SendRequest};
 use http::header::CONTENT_LENGTH;
 use http::{Method, Request, Response};
 use hyper::body::Body;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinHandle};
 
 use super::alpn::Alpn;
@@ -43,7 +44,11 @@ struct Shared {
     run_queue: Arc<RunQueue>,
     /// The connection gets no more requests, though some may be in flight.
     is_retired: AtomicBool,
+    flush_requests: mpsc::UnboundedSender<FlushRequest>,
 }
+
+/// The connection's task drops this after a round that has left nothing unwritten.
+type FlushRequest = oneshot::Sender<()>;
 
 impl Http2Sender {
     /// Also returns the task that drives the connection. `timeout` sets the pace of its pings.
@@ -64,8 +69,10 @@ impl Http2Sender {
             handshake.await.map_err(|error| UpstreamErrorKind::Closed.caused_by(error))?;
         let (receiver, run_queue) = (Receiver::new(budget), Arc::clone(run_queue));
         let guard = ReceiverGuard(Arc::clone(&receiver));
-        let shared = Arc::new(Shared { receiver, run_queue, is_retired: false.into() });
-        let driver = drive(connection, monitor, Arc::clone(&shared), guard, timeout);
+        let (flush_requests, to_flush) = mpsc::unbounded_channel();
+        let shared =
+            Arc::new(Shared { receiver, run_queue, is_retired: false.into(), flush_requests });
+        let driver = drive(connection, monitor, Arc::clone(&shared), guard, to_flush, timeout);
         let driver = shared.run_queue.spawn(driver).abort_handle();
         Ok((Self { requests, shared, upload: None }, driver))
     }
@@ -118,6 +125,12 @@ impl Http2Sender {
         }
     }
 
+    pub(super) async fn flushed(&self) {
+        let (request, done) = oneshot::channel();
+        let _ = self.shared.flush_requests.send(request);
+        let _ = done.await;
+    }
+
     /// A handle for another request.
     pub(super) fn share(&self) -> Self {
         Self { requests: self.requests.clone(), shared: Arc::clone(&self.shared), upload: None }
@@ -141,13 +154,19 @@ async fn drive(
     monitor: IoMonitor,
     shared: Arc<Shared>,
     guard: ReceiverGuard,
+    mut to_flush: mpsc::UnboundedReceiver<FlushRequest>,
     timeout: Duration,
 ) {
     let (receiver, mut pinger) = (&guard.0, Pinger::new(connection.ping_pong(), timeout));
+    let mut flushing = Vec::new();
     poll_fn(|cx| {
+        while let Poll::Ready(Some(request)) = to_flush.poll_recv(cx) {
+            flushing.push(request);
+        }
         monitor.begin_round();
         receiver.announce_window(|size| connection.set_initial_window_size(size));
         let polled = Pin::new(&mut connection).poll(cx).map(drop);
+        flushing.retain(|request| !monitor.is_flushed() && !request.is_closed());
         receiver.collect(cx);
         let (is_awaiting_origin, streams) = receiver.streams();
         let observe = || Observation {

@@ -252,6 +252,21 @@ fn an_early_response_to_an_upload_arrives_whole() {
 }
 
 #[test]
+fn the_end_of_an_accepted_upload_waits_for_the_origins_window_after_the_client_has_left() {
+    let mitm = InterceptingProxy::inspected();
+    let (client, origin) = mitm.http2();
+    let (mut call, body) = (client.begin("PUT /", &[]), "u".repeat(65_535 + 1000));
+    call.body.send(&body).end(&[]);
+    let (mut request, responder) = origin.request();
+    responder.begin(&[]).end(&[]);
+    call.response().body_mut().read_to_end().unwrap();
+    drop((call, client));
+    mitm.close_of(json!({ "via": "connect" }));
+    assert_eq!(request.body_mut().read_to_end().unwrap().0.len(), body.len());
+    assert_has(&mitm.close_of(json!({ "method": "PUT" })), json!({ "outcome": "completed" }));
+}
+
+#[test]
 fn a_drain_refuses_new_streams_and_lets_open_ones_finish() {
     let mut mitm = InterceptingProxy::inspected();
     let (client, origin) = mitm.http2();

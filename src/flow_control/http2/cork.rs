@@ -37,9 +37,9 @@ impl Cork {
         budget: &MemoryBudget,
     ) -> Option<usize> {
         let length: usize = slices.iter().map(|slice| slice.len()).sum();
-        let is_due = self.sent_in != Some(round) && self.held.is_empty();
+        let is_first_of_round = self.sent_in != Some(round) && self.held.is_empty();
         let fits = length <= MAX_JOINED && self.held.len() + length <= CAPACITY;
-        if is_due || !fits || !budget.borrow(&mut self.loan, CAPACITY as u64) {
+        if is_first_of_round || !fits || !budget.borrow(&mut self.loan, CAPACITY as u64) {
             return None;
         }
         self.held.reserve_exact(CAPACITY - self.held.len());

@@ -52,6 +52,8 @@ struct Activity {
     signs_of_life: u64,
     message_frames: u64,
     is_write_blocked: bool,
+    /// The last flush of this round left nothing in the cork or in TLS, and no write has followed it.
+    is_flushed: bool,
     /// The streams that the client has opened and that are not accounted for, oldest first.
     opened: VecDeque<u32>,
     last_opened: u32,
@@ -81,8 +83,11 @@ impl<T> Http2Io<T> {
         (io, monitor)
     }
 
-    fn round(&self) -> u64 {
-        self.monitor.0.lock().round
+    /// Returns the number of the round.
+    fn begin_write(&self) -> u64 {
+        let mut activity = self.monitor.0.lock();
+        activity.is_flushed = false;
+        activity.round
     }
 
     fn note_write<R>(&self, result: Poll<R>) -> Poll<R> {
@@ -98,6 +103,7 @@ impl IoMonitor {
     pub(crate) fn begin_round(&self) {
         let mut activity = self.0.lock();
         activity.round += 1;
+        activity.is_flushed = false;
         (activity.frames_in_round, activity.bytes_in_round) = (0, 0);
     }
 
@@ -113,6 +119,10 @@ impl IoMonitor {
 
     pub(crate) fn is_write_blocked(&self) -> bool {
         self.0.lock().is_write_blocked
+    }
+
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.0.lock().is_flushed
     }
 
     pub(crate) fn note_accepted(&self, stream: u32) {
@@ -192,7 +202,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Http2Io<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let (round, this) = (self.round(), self.get_mut());
+        let (round, this) = (self.begin_write(), self.get_mut());
         if let Some(length) = this.cork.hold(slices, round, &this.budget) {
             return Poll::Ready(Ok(length));
         }
@@ -206,7 +216,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Http2Io<T> {
 
     /// `h2` flushes each time that it is polled.
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let (round, this) = (self.round(), self.get_mut());
+        let (round, this) = (self.begin_write(), self.get_mut());
         if this.cork.defers_flush(round) {
             cx.waker().wake_by_ref();
             return Poll::Ready(Ok(()));
@@ -215,11 +225,12 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Http2Io<T> {
             Poll::Ready(Ok(())) => Pin::new(&mut this.stream).poll_flush(cx),
             unsent => unsent,
         };
+        this.monitor.0.lock().is_flushed = flushed.is_ready();
         this.note_write(flushed)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let (round, this) = (self.round(), self.get_mut());
+        let (round, this) = (self.begin_write(), self.get_mut());
         ready!(this.cork.poll_send_held(&mut this.stream, cx, round))?;
         Pin::new(&mut this.stream).poll_shutdown(cx)
     }

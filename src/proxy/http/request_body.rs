@@ -1,5 +1,6 @@
 //! A request body on its way to the origin. It can be sent again if the origin asks for a retry.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
@@ -36,7 +37,6 @@ pub(crate) struct RequestBody {
     /// How many of the buffered frames this attempt has sent.
     sent: usize,
     awaiting_continue: Option<BoxFuture<'static, ()>>,
-    pacer: Pacer,
 }
 
 /// The client's body, which all attempts share.
@@ -49,20 +49,25 @@ struct Source {
     /// How many more bytes may be buffered. `None` once a frame was sent without being buffered.
     room: Option<usize>,
     loan: Option<Lease>,
+    pacer: Pacer,
 }
 
 /// Frames are buffered for as long as one of these exists, so that the body can be sent again.
 pub(super) struct Replay(Option<Arc<Mutex<Source>>>);
 
 /// Tells whether a request body is still being sent.
-#[derive(Clone)]
-pub(super) struct UploadWatch(Weak<Mutex<Source>>);
+#[derive(Default)]
+pub(super) struct UploadWatch {
+    source: Weak<Mutex<Source>>,
+    pacer: Pacer,
+}
 
 impl RequestBody {
     pub(super) fn new(body: FilteredBody, exchange: &Arc<Exchange>) -> Self {
         let source = (!body.is_end_stream()).then(|| {
             let (exchange, buffered, room) = (Arc::clone(exchange), Vec::new(), Some(MAX_REPLAY));
-            let source = Source { body, exchange, attempt: 0, buffered, room, loan: None };
+            let (loan, pacer) = Default::default();
+            let source = Source { body, exchange, attempt: 0, buffered, room, loan, pacer };
             Arc::new(Mutex::new(source))
         });
         Self { source, ..Self::default() }
@@ -73,7 +78,10 @@ impl RequestBody {
     }
 
     pub(super) fn watch(&self) -> UploadWatch {
-        UploadWatch(self.source.as_ref().map(Arc::downgrade).unwrap_or_default())
+        self.source.as_ref().map_or_else(UploadWatch::default, |source| UploadWatch {
+            source: Arc::downgrade(source),
+            pacer: source.lock().pacer.share(),
+        })
     }
 
     /// Delays reading the body until the origin sends a 100 response. Hyper sends the client its own
@@ -112,8 +120,19 @@ impl Replay {
 }
 
 impl UploadWatch {
+    /// Whether the connection to the origin has yet to take the end of the body.
     pub(super) fn is_uploading(&self) -> bool {
-        self.0.strong_count() > 0
+        self.source.strong_count() > 0
+    }
+
+    /// Whether that connection has also written all that it took.
+    pub(super) fn is_written(&self) -> bool {
+        !self.is_uploading() && self.pacer.is_written()
+    }
+
+    /// The upload must have ended.
+    pub(super) async fn written(&self) {
+        poll_fn(|cx| self.pacer.poll_written(cx)).await;
     }
 }
 
@@ -158,7 +177,7 @@ impl Body for RequestBody {
         if source.attempt != this.attempt {
             return Poll::Ready(Some(Err(BodyError::Source)));
         }
-        ready!(this.pacer.poll_ready(cx, source.body.source().write_ahead()));
+        ready!(source.pacer.poll_ready(cx, source.body.source().write_ahead()));
         let frame = if let Some(frame) = this.unsent(source).first() {
             this.sent += 1;
             copy_of(frame)
@@ -173,7 +192,7 @@ impl Body for RequestBody {
             frame
         };
         let budget = &source.exchange.admission.budget;
-        Poll::Ready(Some(Ok(frame.map_data(|data| this.pacer.track(data, budget)))))
+        Poll::Ready(Some(Ok(frame.map_data(|data| source.pacer.track(data, budget)))))
     }
 
     fn is_end_stream(&self) -> bool {

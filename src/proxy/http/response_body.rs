@@ -141,14 +141,15 @@ impl Drop for OriginBody {
         let Some(checkout) = self.checkout.take().filter(|_| self.body.has_all_data()) else {
             return;
         };
-        let (exchange, is_uploading) = (&self.exchange, self.upload.is_uploading());
+        let (exchange, is_written) = (&self.exchange, self.upload.is_written());
         if checkout.conn.is_http2() {
             exchange.set_outcome(Outcome::Completed);
         }
-        if is_uploading && self.status.is_success() {
-            tokio::spawn(finish_upload(checkout, Arc::clone(exchange), self.upload.clone()));
+        if !is_written && self.status.is_success() {
+            let upload = std::mem::take(&mut self.upload);
+            tokio::spawn(finish_upload(checkout, Arc::clone(exchange), upload));
         } else if exchange.set_outcome(Outcome::Completed) == Outcome::Completed
-            && !is_uploading
+            && is_written
             && !checkout.conn.is_http2()
         {
             checkout.return_to_pool();
@@ -167,11 +168,18 @@ async fn finish_upload(mut checkout: Checkout, exchange: Arc<Exchange>, upload: 
         }
         tokio::time::sleep(idle_timeout).await;
     };
+    // Dropping the checkout may close the connection, and with it all that is not yet in the socket.
+    let sent = async {
+        checkout.conn.ready().await;
+        if upload.is_uploading() {
+            return Outcome::OriginAborted;
+        }
+        upload.written().await;
+        checkout.conn.flushed().await;
+        Outcome::Completed
+    };
     let outcome = tokio::select! {
-        _ = checkout.conn.ready() => match upload.is_uploading() {
-            true => Outcome::OriginAborted,
-            false => Outcome::Completed,
-        },
+        outcome = sent => outcome,
         interrupt = exchange.lifecycle.interrupt.wait() => interrupt.outcome(),
         () = stalled => Outcome::Timeout,
     };
