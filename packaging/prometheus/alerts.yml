@@ -39,6 +39,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Records that ended processes left on this disk have still not been shipped.
+      - alert: EgretAuditRejected
+        expr: increase(egret_audit_rejected_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The collector dropped records that it was sent, and they will not be sent again.
       - alert: EgretReloadFailed
         expr: egret_last_reload_failed == 1
         for: 5m

@@ -76,6 +76,18 @@ tests:
               summary: Records that ended processes left on this disk have still not been shipped.
   - interval: 1m
     input_series:
+      - series: egret_audit_rejected_total{instance="one",destination="otlp"}
+        values: 0x9 2x20
+    alert_rule_test:
+      - { alertname: EgretAuditRejected, eval_time: 9m }
+      - alertname: EgretAuditRejected
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: one, destination: otlp }
+            exp_annotations:
+              summary: The collector dropped records that it was sent, and they will not be sent again.
+  - interval: 1m
+    input_series:
       - series: egret_last_reload_failed{instance="one"}
         values: 0x9 1x10
     alert_rule_test:

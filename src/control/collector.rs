@@ -2,25 +2,30 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use foldhash::HashMap;
-use http::HeaderValue;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::audit::ship::{
-    Batch, Cursor, ExportCursors, LogDestination, OwnChain, Shipper, encode_otlp,
+    Batch, Cursor, ExportCursors, LogDestination, OwnChain, Shipper, encode_otlp, rejected_records,
 };
 use crate::config::{ExportSettings, Policy, PolicyPaths};
 use crate::secrets::{ParentProxy, Vault};
 use crate::store::host_name;
+use crate::sys::diagnostics::warn;
 use crate::sys::files::WatchedFiles;
+use crate::sys::text::{plural, printable, truncate_str};
 use crate::upstream::Connector;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5 * 60);
+const MAX_REASON: usize = 200;
 
 /// With its attributes, a batch stays below the 1 MiB that many servers accept.
 const BATCH_SIZE: usize = 256 << 10;
@@ -37,11 +42,18 @@ pub(crate) struct Collector {
     route: CollectorRoute,
     /// Built on the thread that uses it, because a runtime cannot be dropped inside another.
     client: Option<(Connector, Runtime)>,
+    /// The status of the last response with `Retry-After`, and the time that it named.
+    retry_after: Option<(StatusCode, Instant)>,
+    rejected: u64,
+    /// The collector's reason for dropping records of the last batch, which has had its warning.
+    last_rejection: Option<String>,
 }
 
 impl Collector {
     pub(crate) fn new(export: &Arc<ExportSettings>, dir: &Path, route: CollectorRoute) -> Self {
-        Self { export: Arc::clone(export), cursors: ExportCursors::new(dir), route, client: None }
+        let (export, cursors) = (Arc::clone(export), ExportCursors::new(dir));
+        let (client, retry_after, rejected, last_rejection) = Default::default();
+        Self { export, cursors, route, client, retry_after, rejected, last_rejection }
     }
 
     /// For a process that serves no agents. Returns `None` if the policy exports nothing.
@@ -67,12 +79,16 @@ impl LogDestination for Collector {
     }
 
     /// Any failure leaves the cursor where it is. OTLP lets a client drop what a collector rejects,
-    /// but a wrong header or path would then lose records for good.
+    /// but a wrong header or path would then lose records for good. A partial success does move the
+    /// cursor, because the response does not say which records to send again.
     fn send(&mut self, batch: &Batch) -> anyhow::Result<bool> {
         if batch.is_empty() {
             return self.cursors.advance(batch, || Ok(()));
         }
         let ((policy, parent), url) = ((self.route)(), &self.export.url);
+        if let Some((status, _)) = self.retry_after.filter(|&(_, at)| Instant::now() < at) {
+            bail!("{} answered {status}", url.address);
+        }
         let settings = &policy.settings;
         ensure!(
             parent.is_some() == settings.parent.is_some(),
@@ -90,14 +106,41 @@ impl LogDestination for Collector {
         self.cursors.advance(batch, || {
             let body = encode_otlp(batch, &host_name()).into();
             let posting = connector.post(url, headers, body, parent.as_deref(), settings);
-            let status = runtime
+            let response = runtime
                 .block_on(async { tokio::time::timeout(TIMEOUT, posting).await })
                 .with_context(|| format!("{} did not respond", url.address))?
                 .map_err(|error| anyhow!("{}: {}", url.address, error.with_causes()))?;
-            ensure!(status.is_success(), "{} answered {status}", url.address);
+            let status = response.status();
+            if !status.is_success() {
+                self.retry_after =
+                    retry_delay(response.headers()).map(|delay| (status, Instant::now() + delay));
+                bail!("{} answered {status}", url.address);
+            }
+            let rejection = rejected_records(response.body());
+            if let Some((count, reason)) = &rejection {
+                self.rejected = self.rejected.saturating_add(*count);
+                if self.last_rejection.as_ref() != Some(reason) {
+                    let (records, reason) =
+                        (plural(*count, "record"), printable(truncate_str(reason, MAX_REASON)));
+                    warn!("{} dropped {records} of the audit log: {reason}", url.address);
+                }
+            }
+            self.last_rejection = rejection.map(|(_, reason)| reason);
             Ok(())
         })
     }
+
+    fn rejected(&self) -> u64 {
+        self.rejected
+    }
+}
+
+fn retry_delay(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let until_date =
+        || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+    let delay = value.parse().ok().map(Duration::from_secs).or_else(until_date)?;
+    Some(delay.min(MAX_RETRY_DELAY))
 }
 
 /// Sends what a command records to the collector, since no proxy may be running on its machine.
@@ -127,5 +170,24 @@ impl CommandExport {
 impl Drop for CommandExport {
     fn drop(&mut self) {
         Shipper::finish_all(self.shippers.get_mut(), COMMAND_TIMEOUT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_is_bounded() {
+        for (value, seconds) in [
+            ("30", Some(30)),
+            ("18446744073709551615", Some(300)),
+            ("Fri, 31 Dec 9999 23:59:59 GMT", Some(300)),
+            ("Sun, 06 Nov 1994 08:49:37 GMT", None),
+            ("soon", None),
+        ] {
+            let headers = HeaderMap::from_iter([(RETRY_AFTER, HeaderValue::from_static(value))]);
+            assert_eq!(retry_delay(&headers), seconds.map(Duration::from_secs), "{value}");
+        }
     }
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Collected, Full, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
@@ -16,7 +16,10 @@ use crate::policy::Target;
 use crate::secrets::ParentProxy;
 use crate::tls::MaybeTls;
 
+const MAX_POST_RESPONSE: usize = 64 << 10;
+
 impl Connector {
+    /// Follows no redirect and reads no body. The caller sets the time limit.
     pub(crate) async fn post_json(
         &self,
         url: &WebhookUrl,
@@ -25,10 +28,12 @@ impl Connector {
         settings: &Settings,
     ) -> Result<StatusCode, UpstreamError> {
         let headers = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
-        self.post(url, HeaderMap::from_iter(headers), body, parent, settings).await
+        let request = post_request(HeaderMap::from_iter(headers), body);
+        Ok(self.send_to(url, request, None, parent, settings).await?.status())
     }
 
-    /// Follows no redirect and reads no body. The caller sets the time limit.
+    /// Follows no redirect. A body that is long or broken is returned as empty, because the status
+    /// still holds. The caller sets the time limit.
     pub(crate) async fn post(
         &self,
         url: &WebhookUrl,
@@ -36,10 +41,12 @@ impl Connector {
         body: Bytes,
         parent: Option<&ParentProxy>,
         settings: &Settings,
-    ) -> Result<StatusCode, UpstreamError> {
-        let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.headers_mut()) = (http::Method::POST, headers);
-        Ok(self.send_to(url, request, None, parent, settings).await?.status())
+    ) -> Result<Response<Bytes>, UpstreamError> {
+        let (request, limit) = (post_request(headers, body), Some(MAX_POST_RESPONSE));
+        Ok(self
+            .send_to(url, request, limit, parent, settings)
+            .await?
+            .map(Result::unwrap_or_default))
     }
 
     /// Follows no redirect, and fails if the body is longer than `limit`. The caller sets the time limit.
@@ -50,7 +57,9 @@ impl Connector {
         parent: Option<&ParentProxy>,
         settings: &Settings,
     ) -> Result<Response<Bytes>, UpstreamError> {
-        self.send_to(url, Request::default(), Some(limit), parent, settings).await
+        let response = self.send_to(url, Request::default(), Some(limit), parent, settings).await?;
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(head, body?))
     }
 
     /// With no `limit`, the response's body is not read.
@@ -61,7 +70,7 @@ impl Connector {
         limit: Option<usize>,
         parent: Option<&ParentProxy>,
         settings: &Settings,
-    ) -> Result<Response<Bytes>, UpstreamError> {
+    ) -> Result<Response<Result<Bytes, UpstreamError>>, UpstreamError> {
         let (head, body) = request.into_parts();
         let mut transport = self.connect_to_webhook(&url.address, parent, settings).await?;
         if url.is_tls {
@@ -85,10 +94,12 @@ impl Connector {
         };
         let receive = async {
             let (head, body) = sender.send_request(request).await.map_err(closed)?.into_parts();
-            let Some(limit) = limit else { return Ok(Response::from_parts(head, Bytes::new())) };
-            let body = Limited::new(body, limit).collect().await;
-            let body = body.map_err(|error| UpstreamErrorKind::Closed.caused_by(error))?;
-            Ok(Response::from_parts(head, body.to_bytes()))
+            let Some(limit) = limit else {
+                return Ok(Response::from_parts(head, Ok(Bytes::new())));
+            };
+            let body = Limited::new(body, limit).collect().await.map(Collected::to_bytes);
+            let body = body.map_err(|error| UpstreamErrorKind::Closed.caused_by(error));
+            Ok(Response::from_parts(head, body))
         };
         tokio::select! {
             response = receive => response,
@@ -116,4 +127,10 @@ impl Connector {
         }
         tcp::connect(&resolved?, target.port(), settings.timeouts.connect).await.map(MaybeTls::Tcp)
     }
+}
+
+fn post_request(headers: HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
+    let mut request = Request::new(Full::new(body));
+    (*request.method_mut(), *request.headers_mut()) = (http::Method::POST, headers);
+    request
 }

@@ -3,9 +3,21 @@
 use crate::harness::*;
 
 const LAG: &str = r#"egret_audit_lag_records{destination="otlp"}"#;
+const LAG_CHAINS: &str = r#"egret_audit_lag_chains{destination="otlp"}"#;
 
 fn exporting(collector: &Collector) -> Value {
     json!({ "audit": { "export": { "otlp": collector.url } }, "proxy": { "admin": "127.0.0.1:0" } })
+}
+
+fn exporting_over_tls(collector: &Origin, trusted: &tls::Identity) -> TestDir {
+    let changes = json!({
+        "audit": { "export": { "otlp": format!("https://ok.test:{}", collector.port) } },
+        "proxy": { "admin": "127.0.0.1:0", "upstreamCaFile": "collector.pem" },
+        "agents": { "a": {} },
+    });
+    let dir = TestDir::new(merged(policy_for(collector), changes));
+    dir.write("collector.pem", &trusted.ca_pem);
+    dir
 }
 
 #[track_caller]
@@ -56,6 +68,8 @@ fn nothing_is_lost_to_a_failing_collector_or_a_killed_proxy() {
     collector.answer_with(503);
     send_requests();
     proxy.await_stderr("answered 503");
+    proxy.egret("token create --agent a").succeeded();
+    eventually("the command's chain to count", || (proxy.metric(LAG_CHAINS) > 0).then_some(()));
     let dir = proxy.kill();
     dir.egret("agent suspend a").failed(0, "some records have not reached the collector");
     dir.egret("audit ship").failed(2, "answered 503");
@@ -71,19 +85,40 @@ fn nothing_is_lost_to_a_failing_collector_or_a_killed_proxy() {
 fn records_go_over_tls_only_to_a_collector_whose_certificate_verifies() {
     let (origin, identity) = (Origin::new(), tls::Identity::new());
     let received = origin.mock(&identity, |_| Reply::new(200, ""));
-    let export = json!({ "otlp": format!("https://ok.test:{}", origin.port) });
-    let changes = json!({ "audit": { "export": export }, "agents": { "a": {} } });
-    let dir = TestDir::new(merged(policy_for(&origin), changes));
+    let dir = exporting_over_tls(&origin, &tls::Identity::new());
     let a = dir.token("--agent a");
     dir.egret("audit ship").failed(2, "certificate");
     assert!(received.all().is_empty());
 
     dir.write("collector.pem", &identity.ca_pem);
-    let trust = json!({ "proxy": { "upstreamCaFile": "collector.pem" } });
-    dir.write_policy(merged(dir.policy(), trust));
     assert_eq!(dir.json("audit ship"), json!({ "otlp": 2 }));
     assert_eq!(received.last().line, "POST /v1/logs HTTP/1.1");
     assert!(received.contains(&a.id));
+}
+
+#[test]
+fn a_collector_is_left_alone_for_as_long_as_it_asks() {
+    let (origin, identity) = (Origin::new(), tls::Identity::new());
+    let received = origin.mock(&identity, |_| Reply::new(429, "").with("Retry-After", 120));
+    let proxy = exporting_over_tls(&origin, &identity).serve();
+    let failures = r#"egret_audit_ship_failures_total{destination="otlp"}"#;
+    eventually("three attempts", || (proxy.metric(failures) >= 3).then_some(()));
+    assert_eq!(received.all().len(), 1);
+}
+
+#[test]
+fn records_that_a_collector_drops_are_counted_and_not_sent_again() {
+    // An ExportLogsServiceResponse whose partial_success has a count of 1, and a message.
+    const PARTIAL_SUCCESS: &[u8] = b"\x0a\x0b\x08\x01\x12\x07too old";
+    let (origin, identity) = (Origin::new(), tls::Identity::new());
+    let received = origin.mock(&identity, |_| Reply::new(200, PARTIAL_SUCCESS));
+    let proxy = exporting_over_tls(&origin, &identity).serve();
+    proxy.await_stderr("dropped 1 record of the audit log: too old");
+    let rejected = r#"egret_audit_rejected_total{destination="otlp"}"#;
+    eventually("one for each batch", || {
+        (proxy.metric(LAG) == 0 && proxy.metric(rejected) as usize == received.all().len())
+            .then_some(())
+    });
 }
 
 #[test]

@@ -25,6 +25,7 @@ pub(crate) struct Lag {
     /// The chains of other processes that have ended, and that the destination lacks.
     pub ended_chains: AtomicU64,
     pub shipped: AtomicU64,
+    pub rejected: AtomicU64,
     pub failures: AtomicU64,
 }
 

@@ -19,7 +19,7 @@ pub(crate) use batch::Batch;
 pub(super) use batch::OpenDecisions;
 pub(crate) use export_cursors::ExportCursors;
 pub(crate) use lag::{Lag, OwnChain};
-pub(crate) use otlp::encode_otlp;
+pub(crate) use otlp::{encode_otlp, rejected_records};
 pub(crate) use shared::SharedLog;
 pub(super) use shared::share_lines;
 pub(crate) use shipper::Shipper;
@@ -46,4 +46,9 @@ pub(crate) trait LogDestination: Send {
     /// Sends `batch` and moves the cursor. Returns `false`, and sends nothing, if the cursor is not
     /// at the start of the batch: another process has moved it, or a backup was restored.
     fn send(&mut self, batch: &Batch) -> anyhow::Result<bool>;
+
+    /// How many of the records that were sent the destination has said that it dropped.
+    fn rejected(&self) -> u64 {
+        0
+    }
 }

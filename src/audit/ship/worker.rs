@@ -79,13 +79,14 @@ impl Worker {
         if is_sweep_due || self.own_tail.is_none() {
             self.read_own_cursor()?;
         }
-        let has_more = self.ship_own()?;
+        // The sweep comes first, so that the lag counts ended chains during an outage too.
         if is_sweep_due {
             self.swept = Some(Instant::now());
             if self.ended.is_empty() && self.claim_sweep() {
                 self.find_ended_chains(Completeness::Trust)?;
             }
         }
+        let has_more = self.ship_own()?;
         self.ship_ended()?;
         Ok(has_more || !self.ended.is_empty())
     }
@@ -223,6 +224,7 @@ fn send(
     let is_sent = destination.send(&tail.batch)?;
     if is_sent {
         lag.shipped.fetch_add(tail.batch.items.len() as u64, Relaxed);
+        lag.rejected.store(destination.rejected(), Relaxed);
         tail.move_to(tail.batch.end().seq);
     }
     Ok(is_sent)

@@ -159,6 +159,11 @@ impl MetricFamilies {
         );
         self.counter("audit_shipped", "Records shipped", each(|lag| lag.shipped.load(Relaxed)));
         self.counter(
+            "audit_rejected",
+            "Shipped records that the collector says it dropped",
+            each(|lag| lag.rejected.load(Relaxed)),
+        );
+        self.counter(
             "audit_ship_failures",
             "Failed attempts to ship",
             each(|lag| lag.failures.load(Relaxed)),

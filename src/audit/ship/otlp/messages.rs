@@ -1,4 +1,4 @@
-//! The parts of OTLP's protobuf messages for logs that Egret sends.
+//! The parts of OTLP's protobuf messages for logs that Egret uses.
 
 use prost::{Message, Oneof};
 
@@ -6,6 +6,20 @@ use prost::{Message, Oneof};
 pub(super) struct ExportLogsServiceRequest {
     #[prost(message, repeated, tag = "1")]
     pub resource_logs: Vec<ResourceLogs>,
+}
+
+#[derive(Message)]
+pub(super) struct ExportLogsServiceResponse {
+    #[prost(message, optional, tag = "1")]
+    pub partial_success: Option<ExportLogsPartialSuccess>,
+}
+
+#[derive(Message)]
+pub(super) struct ExportLogsPartialSuccess {
+    #[prost(int64, tag = "1")]
+    pub rejected_log_records: i64,
+    #[prost(string, tag = "2")]
+    pub error_message: String,
 }
 
 #[derive(Message)]

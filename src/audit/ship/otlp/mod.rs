@@ -14,8 +14,8 @@ use serde_json::{Map, Value, json};
 use super::batch::{Batch, Item};
 use crate::audit::read::{Field, Record};
 use messages::{
-    AnyValue, ArrayValue, ExportLogsServiceRequest, InstrumentationScope, KeyValue, Kind,
-    LogRecord, Resource, ResourceLogs, ScopeLogs,
+    AnyValue, ArrayValue, ExportLogsServiceRequest, ExportLogsServiceResponse,
+    InstrumentationScope, KeyValue, Kind, LogRecord, Resource, ResourceLogs, ScopeLogs,
 };
 
 /// The fields that have a name in the semantic conventions. Any other field `x` is `egret.x`.
@@ -51,6 +51,13 @@ pub(crate) fn encode_otlp(batch: &Batch, machine: &str) -> Vec<u8> {
         vec![ScopeLogs { scope: Some(InstrumentationScope { name, version }), log_records }];
     let resource_logs = vec![ResourceLogs { resource: Some(Resource { attributes }), scope_logs }];
     ExportLogsServiceRequest { resource_logs }.encode_to_vec()
+}
+
+/// How many records the body of a successful response says were rejected, and why.
+pub(crate) fn rejected_records(response: &[u8]) -> Option<(u64, String)> {
+    let partial = ExportLogsServiceResponse::decode(response).ok()?.partial_success?;
+    let count = partial.rejected_log_records.try_into().ok().filter(|&count| count > 0)?;
+    Some((count, partial.error_message))
 }
 
 fn log_record(Item { line, record, decision }: &Item, instance: &str) -> LogRecord {
