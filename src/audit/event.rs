@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 use serde_with::skip_serializing_none;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use crate::policy::{DenyReason, Host, Layer, Limits, Rule, SandboxLevel, Tool};
+use crate::policy::{DenyReason, Host, Layer, Limits, Rule, SandboxLevel};
 use crate::store::{ApiKey, ApiRole, ApprovalRecord, ChangedFiles, Grant, Labels, Token};
 
 #[derive(Serialize)]
@@ -47,14 +47,14 @@ pub(crate) const MAX_PATH: usize = 2048;
 /// A record lists at most this many of the addresses that a name resolved to.
 pub(crate) const MAX_ADDRESSES: usize = 16;
 
+/// Who made a request.
 #[skip_serializing_none]
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Decision<'a> {
-    pub id: Option<ExchangeId>,
+pub(crate) struct CallerFields<'a> {
     pub agent: Option<&'a str>,
     pub session: Option<&'a str>,
-    pub tool: Option<Tool>,
+    pub tool: Option<&'a str>,
     pub credential: Option<&'a str>,
     pub parent: Option<&'a str>,
     pub lineage: Option<&'a [Arc<str>]>,
@@ -62,6 +62,15 @@ pub(crate) struct Decision<'a> {
     pub actor: Option<&'a str>,
     pub actor_credential: Option<&'a str>,
     pub labels: Option<&'a Labels>,
+}
+
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Decision<'a> {
+    pub id: Option<ExchangeId>,
+    #[serde(flatten)]
+    pub caller: CallerFields<'a>,
     pub client: Option<&'a str>,
     pub via: Option<Via>,
     pub tunnel: Option<ExchangeId>,
@@ -140,11 +149,12 @@ pub(crate) struct CaChange<'a> {
     pub signs_from: Option<Timestamp>,
 }
 
-#[skip_serializing_none]
 #[derive(Serialize)]
 pub(crate) struct Suppressed<'a> {
     pub source: &'a str,
-    pub agent: Option<&'a str>,
+    /// The [`CallerFields`] of the refusals.
+    #[serde(flatten)]
+    pub caller: &'a serde_json::Value,
     pub reason: DenyReason,
     pub count: u64,
 }

@@ -24,8 +24,9 @@ pub(crate) mod verify;
 mod writer;
 
 pub(crate) use event::{
-    ApiKeyChange, CaChange, Change, Close, Decision, Event, ExchangeId, MAX_ADDRESSES, MAX_PATH,
-    Outcome, Progress, Reload, Restore, Run, Start, Suppressed, Via, operator,
+    ApiKeyChange, CaChange, CallerFields, Change, Close, Decision, Event, ExchangeId,
+    MAX_ADDRESSES, MAX_PATH, Outcome, Progress, Reload, Restore, Run, Start, Suppressed, Via,
+    operator,
 };
 pub(crate) use key::PublicKey;
 pub(crate) use log::{AuditLog, Recorded, WriteReceipt};

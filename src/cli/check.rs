@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{CommandResult, Context, DENIED, output};
-use crate::audit::{Decision, ServiceFields};
+use crate::audit::{CallerFields, Decision, ServiceFields};
 use crate::config::{Policy, parse_tool};
 use crate::identity::RightsBuilder;
 use crate::inspect::{Description, SimulatedRequest};
@@ -115,9 +115,12 @@ impl CheckArgs {
         let secrets = obligations.iter().flat_map(|obligations| &obligations.inject);
         let secrets = secrets.map(|secret| &*secret.name).collect::<Vec<_>>().join(",");
         let decision = Decision {
-            agent: Some(&self.agent),
-            session: self.session.as_deref(),
-            tool: self.tool,
+            caller: CallerFields {
+                agent: Some(&self.agent),
+                session: self.session.as_deref(),
+                tool: self.tool.map(Into::into),
+                ..CallerFields::default()
+            },
             secret: Some(&*secrets).filter(|names| !names.is_empty() && request.is_some()),
             method: Some(&simulated.method),
             host: target.map(Target::host),

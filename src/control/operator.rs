@@ -105,8 +105,13 @@ impl Operator {
             grant.iter().try_for_each(|grant| store.add_grant(grant))?;
             let approval_event =
                 Event::Approval(Change { by, ..Change::of_approval("approve", &approval) });
-            let grant_events =
-                grant.iter().map(|g| Event::Grant(Change { by, ..Change::of_grant("add", g) }));
+            let grant_events = grant.iter().map(|grant| {
+                Event::Grant(Change {
+                    by,
+                    approval: Some(&approval.id),
+                    ..Change::of_grant("add", grant)
+                })
+            });
             self.record(
                 &store,
                 "approvals approve",

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::audit::Decision;
+use crate::audit::CallerFields;
 use crate::config::Policy;
 use crate::limits::{AgentCounters, Budget, Direction, JobCounters, MemoryBudget};
 use crate::policy::{Rights, RuleSet};
@@ -154,22 +154,28 @@ impl Caller {
             .map_or(Ok(()), |budget| budget.check(&self.counters.bytes, limits, direction))
     }
 
-    /// The fields of a decision record that identify the caller.
-    pub(crate) fn record_fields(&self) -> Decision<'_> {
-        Decision {
+    pub(crate) fn record_fields(&self) -> CallerFields<'_> {
+        CallerFields {
             agent: Some(&self.agent),
             session: self.session.as_deref(),
-            tool: self.rights.tool,
+            tool: self.rights.tool.map(Into::into),
             credential: Some(&self.id),
-            parent: self.lineage.last().map(|parent| &**parent),
-            lineage: Some(&self.lineage[..]).filter(|lineage| !lineage.is_empty()),
             subagent: self.name.as_deref(),
-            actor: self.actor.as_ref().map(|actor| &*actor.agent),
-            actor_credential: self.actor.as_ref().map(|actor| &*actor.credential),
             labels: self.labels.if_any(),
-            sandbox: Some(self.rights.effective.sandbox.value),
-            policy: &self.policy.digest,
-            ..Decision::default()
+            ..ancestor_fields(&self.lineage, self.actor.as_ref())
         }
+    }
+}
+
+pub(super) fn ancestor_fields<'a>(
+    lineage: &'a [Arc<str>],
+    actor: Option<&'a Actor>,
+) -> CallerFields<'a> {
+    CallerFields {
+        parent: lineage.last().map(|parent| &**parent),
+        lineage: Some(lineage).filter(|lineage| !lineage.is_empty()),
+        actor: actor.map(|actor| &*actor.agent),
+        actor_credential: actor.map(|actor| &*actor.credential),
+        ..CallerFields::default()
     }
 }

@@ -273,9 +273,8 @@ impl Store {
         self.rows_by_key(sql, &[&self.now()], ids, |row| row.get("id"))
     }
 
-    pub(crate) fn token_id(&self, digest: Digest) -> anyhow::Result<Option<String>> {
-        let sql = "SELECT id FROM tokens WHERE digest = ?1";
-        self.row(sql, &[&digest.to_string()], |row| row.get("id"))
+    pub(crate) fn token_with_digest(&self, digest: Digest) -> anyhow::Result<Option<Token>> {
+        self.row("SELECT * FROM tokens WHERE digest = ?1", &[&digest.to_string()], read)
     }
 
     pub(crate) fn live_token(&self, digest: Digest) -> anyhow::Result<Option<Token>> {

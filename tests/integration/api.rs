@@ -155,6 +155,7 @@ fn every_error_is_json_that_names_its_cause() {
         ("GET /v1/decisions?limit=1001", 400, "from 1 to 1000"),
         ("GET /v1/decisions?since=1h&since=2h", 400, "given twice"),
         ("GET /v1/events?cursor=x", 400, "cursor must be"),
+        ("GET /v1/events?action=aprove", 400, "approve"),
         ("GET /v1/summary?limit=1", 400, "there is no filter"),
         ("GET /v1/tokens?agnet=a", 400, "unknown field"),
         ("GET /v1/tokens/%00", 400, "null character"),
@@ -196,6 +197,8 @@ fn decisions_are_paged_searched_and_exported_as_the_command_line_lists_them() {
     }
     let found = api.get("/v1/summary?search=JOB=nightly-1+n12");
     assert_eq!(found["agents"][0]["counts"]["refusals"], 5, "n121, n123, n125, n127 and n129");
+    let as_shown = api.get("/v1/decisions?search=n12.test:443");
+    assert_eq!(as_shown["decisions"].as_array().unwrap().len(), 1);
 
     let export = api.send("GET /v1/decisions.csv?search=n12", Value::Null);
     assert_eq!(export.body, proxy.egret("audit list --csv --search n12").stdout);
@@ -246,4 +249,12 @@ fn an_approval_shows_the_labels_of_its_job_and_a_denial_binds_every_job() {
     );
     proxy.record(json!({ "event": "approval", "action": "deny", "labels": { "job": "one" } }));
     assert_eq!(proxy.connect(&job("three"), "no.test:443"), "403 domain_not_listed");
+
+    let second = approvals[1]["id"].as_str().unwrap();
+    api.call(&format!("POST /v1/approvals/{second}/approve"), json!({ "ttl": "1h" }));
+    for filter in ["--approval", "--search"] {
+        let events = proxy.json_lines(&format!("audit events {filter} {second}"));
+        let actions = Vec::from_iter(events.iter().map(|event| &event["action"]));
+        assert_eq!(actions, ["ask", "approve", "add"]);
+    }
 }

@@ -214,3 +214,68 @@ fn a_revoked_key_is_reported_and_its_tokens_can_be_revoked_at_once() {
     proxy.egret(said.split('`').nth(1).unwrap().trim_start_matches("egret ")).succeeded();
     proxy.await_verdict(&job, "no.test:443", "407 credentials_invalid");
 }
+
+#[test]
+fn a_revoked_token_is_recorded_under_its_agent_and_job_as_it_was_while_valid() {
+    let agents = json!({ "a": { "actsFor": ["b"] }, "b": web(["ok.test"]) });
+    let (proxy, _, api) = start_minting(json!({ "agents": agents }));
+    let job = api.mint(json!({ "labels": { "job": "7" } }));
+    let request = r#"{ "agent": "b", "tool": "web", "ttl": "10m" }"#;
+    let acting = Token::from(&proxy.post(&job, "http://egret.internal/sessions", request).json());
+    let tokens = [
+        sub_agent(&proxy, &sub_agent(&proxy, &job)),
+        sub_agent(&proxy, &acting),
+        acting,
+        job.clone(),
+    ];
+    let recorded_callers = |target: &str, verdict: &str| {
+        tokens.each_ref().map(|token| {
+            proxy.await_verdict(token, target, verdict);
+            let reason = verdict.split_once(' ').unwrap().1;
+            let record = proxy.record(json!({ "credential": token.id, "reason": reason }));
+            ["agent", "tool", "parent", "lineage", "actor", "actorCredential", "labels"]
+                .map(|field| record[field].clone())
+        })
+    };
+    let while_valid = recorded_callers("no.test:443", "403 domain_not_listed");
+    proxy.json(&format!("token revoke {}", job.id));
+    assert_eq!(recorded_callers("no.test:443", "407 credentials_invalid"), while_valid);
+    let reviewer = proxy.api("--name team --role review --agents b");
+    let seen = reviewer.get("/v1/decisions?reason=credentials_invalid&label=job=7");
+    assert_eq!(seen["decisions"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn refusals_that_are_only_counted_count_for_their_job_and_an_export_says_so() {
+    let (proxy, origin, api) =
+        start_minting(json!({ "proxy": { "limits": { "refusalsPerSecond": 2 } } }));
+    origin.serve();
+    let job = api.mint(json!({ "labels": { "job": "7" } }));
+    let flood = |token: &Token, status| {
+        let mut client = proxy.client();
+        client.send(token.head("GET", "http://no.test/", "").repeat(100));
+        (0..100).for_each(|_| assert_eq!(client.message().status(), status));
+    };
+    flood(&sub_agent(&proxy, &job), 403);
+    api.call(&format!("DELETE /v1/tokens/{}", job.id), Value::Null);
+    eventually("the first refusal of the revoked token", || {
+        (proxy.get(&job, &origin.url("/")).status() == 407).then_some(())
+    });
+    flood(&job, 407);
+    let reviewer = proxy.api("--name team --role review");
+    for filter in ["label=job=7".into(), format!("credential={}", job.id)] {
+        eventually(&filter, || {
+            let found = reviewer.get(&format!("/v1/jobs?{filter}"))["jobs"][0].take();
+            (found["matched"]["refusals"] == 201 && found["traffic"]["refusals"] == 201)
+                .then_some(())
+        });
+    }
+    let export = reviewer.send("GET /v1/decisions.csv?label=job=7&decision=deny", Value::Null);
+    let suppressed = 201 - (export.body.lines().count() - 1);
+    assert!(suppressed > 1);
+    assert_eq!(export.header("egret-suppressed").unwrap(), suppressed.to_string());
+    for format in ["--csv", "--json"] {
+        let listed = proxy.egret(&format!("audit list --label job=7 {format}")).succeeded();
+        assert_contains(&listed.stderr, &format!("only counted {suppressed} more refusals"));
+    }
+}

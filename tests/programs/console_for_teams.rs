@@ -171,6 +171,50 @@ fn among_200_agents_an_operator_finds_a_job_exports_it_and_revokes_it() {
 }
 
 #[test]
+fn an_approver_on_a_small_screen_sees_every_answer_and_the_job_shows_who_gave_it() {
+    let asking = merged(
+        tools(json!({ "network": { "mode": "ask" } })),
+        json!({ "proxy": { "timeouts": { "ask": "1h" } } }),
+    );
+    let testbed = Testbed::new(with_api(asking));
+    let proxy = testbed.dir.serve();
+    let job = testbed.dir.token("--agent a --label ticket=OPS-41");
+    let mut held = proxy.client();
+    held.send(job.head("CONNECT", "no.test:443", ""));
+    let api = proxy.api("--name dana --role approve");
+    let (mut tab, base) = open(&testbed, &api);
+    sign_in(&mut tab, &api);
+    tab.await_text("dana (approve)");
+    tab.visit(&format!("{base}#approvals"));
+    tab.await_text("Approve once");
+    for width in [390, 900, 1024, 1201] {
+        tab.resize(width, 900);
+        tab.await_true(
+            "[...document.querySelectorAll('.card')].every(e => e.scrollWidth <= e.clientWidth)",
+        );
+        in_both_themes(&mut tab, &format!("approvals-{width}"));
+    }
+    assert_contains(
+        tab.eval("document.querySelector('tbody a').hash").as_str().unwrap(),
+        "label=ticket%3DOPS-41",
+    );
+    tab.click("tbody .danger");
+    assert_eq!(held.message().status(), 403);
+
+    tab.visit(&format!("{base}#job?id=tok_unknown"));
+    tab.await_text("No record of this job");
+    tab.visit(&format!("{base}#job?id={}", job.id));
+    tab.await_text("approval deny no.test:443");
+    tab.await_text("dana key_");
+    in_both_themes(&mut tab, "answered");
+    tab.click("tbody .link");
+    tab.await_text("Refused because");
+    proxy.json("api-key revoke dana");
+    tab.await_text("the key is unknown or revoked");
+    assert_eq!(tab.eval("document.querySelector('dialog').open"), false);
+}
+
+#[test]
 fn each_view_of_the_log_says_when_it_is_partial() {
     let testbed = Testbed::new(with_api(json!({})));
     let proxy = testbed.dir.serve();

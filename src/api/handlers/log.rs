@@ -75,7 +75,10 @@ pub(in crate::api) async fn list_decisions(
     get, path = "/v1/decisions.csv", params(DecisionFilters),
     responses((
         status = 200, description = "What `egret audit list --csv` prints", body = String, content_type = "text/csv",
-        headers(("Egret-Partial" = String, description = "A JSON list of the machines whose records are missing"))
+        headers(
+            ("Egret-Partial" = String, description = "A JSON list of the machines whose records are missing"),
+            ("Egret-Suppressed" = u64, description = "The number of refusals that the log only counted, which have no row")
+        )
     ))
 )]
 pub(in crate::api) async fn export_decisions(
@@ -83,7 +86,8 @@ pub(in crate::api) async fn export_decisions(
     query: LogQuery,
 ) -> ApiResult<Response> {
     let filter = query.decision_filter(&call)?;
-    let Json((csv, partial)) = call.scan(move |call| to_csv(&call.api.log, &filter)).await?;
+    let Json(CsvExport { csv, partial, suppressed }) =
+        call.scan(move |call| to_csv(&call.api.log, &filter)).await?;
     let name = if partial.is_whole() { "decisions.csv" } else { "decisions-partial.csv" };
     let machines = serde_json::json!(partial).to_string();
     let headers = [
@@ -93,14 +97,25 @@ pub(in crate::api) async fn export_decisions(
             HeaderName::from_static("egret-partial"),
             utf8_percent_encode(&machines, CONTROLS).to_string(),
         ),
+        (HeaderName::from_static("egret-suppressed"), suppressed.to_string()),
     ];
     Ok((headers, csv).into_response())
 }
 
-fn to_csv(log: &LogSource, filter: &RecordFilter) -> ApiResult<(Vec<u8>, Partial)> {
-    let (mut entries, mut csv) = (JoinedEntries::open(log, filter)?, Vec::new());
+struct CsvExport {
+    csv: Vec<u8>,
+    partial: Partial,
+    suppressed: u64,
+}
+
+fn to_csv(log: &LogSource, filter: &RecordFilter) -> ApiResult<CsvExport> {
+    let (mut entries, mut csv, mut suppressed) = (JoinedEntries::open(log, filter)?, Vec::new(), 0);
     write_csv_header(&mut csv).map_err(ApiError::unavailable)?;
-    for entry in entries.by_ref().filter(|entry| !entry.is_suppressed()) {
+    for entry in &mut entries {
+        if entry.is_suppressed() {
+            suppressed = entry.decision.request_count().saturating_add(suppressed);
+            continue;
+        }
         write_csv_row(&mut csv, &entry).map_err(ApiError::unavailable)?;
         if csv.len() > MAX_CSV {
             return Err(ApiError::bad_request(
@@ -108,7 +123,7 @@ fn to_csv(log: &LogSource, filter: &RecordFilter) -> ApiResult<(Vec<u8>, Partial
             ));
         }
     }
-    Ok((csv, entries.partial()))
+    Ok(CsvExport { csv, partial: entries.partial(), suppressed })
 }
 
 /// What operators and programs did, newest first.

@@ -93,6 +93,10 @@ impl IntoParams for EventFilters {
         let own = [
             ("event", "Only this kind of event, such as token, grant or approval"),
             ("action", "Only this action, such as create, revoke or suspend"),
+            (
+                "approval",
+                "Only the request for the approval with this id, its answers and its grant",
+            ),
             ("by", "Only what this user, API key or credential did"),
         ];
         let mut shared = DecisionFilters::into_params(location);

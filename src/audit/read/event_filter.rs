@@ -1,10 +1,10 @@
 //! Selects the records of what operators and programs did.
 
-use super::filter::{RecordFilter, is_among};
+use super::filter::{RecordFilter, is_among, unless_misspelled};
 use super::record::{Field, Record};
 use crate::audit::index::Term;
 use crate::store::RecordQuery;
-use crate::sys::text::{closest_match, truncate_str, unknown};
+use crate::sys::text::truncate_str;
 
 /// Only for finding typos. A name that is far from all of these may be one of a later release.
 const KNOWN_EVENTS: [&str; 13] = [
@@ -23,6 +23,12 @@ const KNOWN_EVENTS: [&str; 13] = [
     "token",
 ];
 
+/// Like [`KNOWN_EVENTS`].
+const KNOWN_ACTIONS: [&str; 15] = [
+    "add", "approve", "ask", "create", "delegate", "deny", "exit", "init", "launch", "refuse",
+    "resume", "revoke", "rotate", "stop", "suspend",
+];
+
 /// An event must match every filter. If a filter is set twice, it must match either value.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EventFilter {
@@ -30,6 +36,7 @@ pub(crate) struct EventFilter {
     event: Vec<String>,
     action: Vec<String>,
     by: Vec<String>,
+    approval: Vec<String>,
 }
 
 impl EventFilter {
@@ -41,7 +48,8 @@ impl EventFilter {
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         match name {
             "event" => self.event.push(parse_event(value.trim())?),
-            "action" => self.action.push(value.trim().to_ascii_lowercase()),
+            "action" => self.action.push(parse_action(value.trim())?),
+            "approval" => self.approval.push(value.trim().to_owned()),
             "by" => self.by.push(value.trim().to_owned()),
             _ if Self::SUBJECT_FILTERS.contains(&name) => self.subject.set(name, value)?,
             _ => return Err(format!("events have no filter {:?}", truncate_str(name, 100))),
@@ -56,6 +64,7 @@ impl EventFilter {
         record.is_operator_event()
             && is_among(&self.event, record, Field::Event)
             && is_among(&self.action, record, Field::Action)
+            && is_among(&self.approval, record, Field::Approval)
             && (self.by.is_empty() || self.by.iter().any(is_by))
             && self.subject.matches_subject(record)
     }
@@ -75,8 +84,9 @@ fn parse_event(name: &str) -> Result<String, String> {
     if ["decision", "progress", "close", "suppressed"].contains(&name) {
         return Err(format!("{name} records are traffic, which `egret audit list` prints"));
     }
-    match closest_match(name, KNOWN_EVENTS) {
-        Some(meant) if meant != name => Err(unknown("event", name, KNOWN_EVENTS)),
-        _ => Ok(name.to_owned()),
-    }
+    unless_misspelled("event", name, KNOWN_EVENTS)
+}
+
+fn parse_action(name: &str) -> Result<String, String> {
+    unless_misspelled("action", &name.to_ascii_lowercase(), KNOWN_ACTIONS)
 }

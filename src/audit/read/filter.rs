@@ -273,12 +273,16 @@ pub(super) fn is_among(wanted: &[String], record: &Record, field: Field) -> bool
 /// `words` must be in lower case.
 fn has_words(record: &Record, words: &str) -> bool {
     use Field::*;
-    const SEARCHED: [Field; 14] = [
-        Agent, Session, Subagent, Credential, Lineage, Id, Host, Path, Reason, Service, Operation,
-        Object, Action, By,
+    const SEARCHED: [Field; 13] = [
+        Agent, Session, Subagent, Credential, Lineage, Id, Reason, Service, Operation, Object,
+        Action, Approval, By,
     ];
     let labels = record.parsed::<crate::store::Labels>(Labels).to_string();
-    let values = SEARCHED.iter().filter_map(|&field| record.get(field)).chain([&*labels]);
+    let [host, port, path] = [Host, Port, Path].map(|field| record.get(field).unwrap_or_default());
+    // A destination is found as it is shown, and as it is typed without its port.
+    let destination = format!("{host}:{port}{path} {host}{path}");
+    let values =
+        SEARCHED.iter().filter_map(|&field| record.get(field)).chain([&*labels, &destination]);
     let text = values.collect::<Vec<_>>().join(" ").to_lowercase();
     words.split_whitespace().all(|word| text.contains(word))
 }
@@ -295,12 +299,19 @@ fn known_reasons() -> impl Iterator<Item = &'static str> + Clone {
     DenyReason::VARIANTS.iter().chain(AllowReason::VARIANTS).copied()
 }
 
-/// Accepts unknown codes, which a later release may write, but rejects likely typos of known codes.
 fn parse_reason(text: &str) -> Result<String, String> {
-    let code = text.trim().to_ascii_lowercase();
-    match closest_match(&code, known_reasons()) {
-        Some(meant) if meant != code => Err(unknown("reason", text, known_reasons())),
-        _ => Ok(code),
+    unless_misspelled("reason", &text.trim().to_ascii_lowercase(), known_reasons())
+}
+
+/// Accepts unknown names, which a later release may write, but rejects likely typos of known names.
+pub(super) fn unless_misspelled<'a>(
+    kind: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str> + Clone,
+) -> Result<String, String> {
+    match closest_match(name, known.clone()) {
+        Some(meant) if meant != name => Err(unknown(kind, name, known)),
+        _ => Ok(name.to_owned()),
     }
 }
 

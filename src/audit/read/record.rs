@@ -66,6 +66,7 @@ pub(crate) enum Field {
     TokensOut,
     TokensEstimated,
     Action,
+    Approval,
     By,
     Key,
     Hash,

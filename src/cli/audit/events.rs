@@ -35,6 +35,9 @@ struct FilterArgs {
     /// Only this action, such as create, revoke, approve or suspend
     #[arg(long)]
     action: Vec<String>,
+    /// Only the request for the approval with this id, its answers and its grant
+    #[arg(long, value_name = "ID")]
+    approval: Vec<String>,
     /// Only what this user, uid=N, API key or credential did
     #[arg(long, value_name = "NAME")]
     by: Vec<String>,
@@ -73,6 +76,7 @@ impl FilterArgs {
         for (name, values) in [
             ("event", &self.event[..]),
             ("action", &self.action),
+            ("approval", &self.approval),
             ("by", &self.by),
             ("agent", &self.agent),
             ("session", &self.session),

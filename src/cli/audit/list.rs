@@ -45,6 +45,7 @@ impl ListArgs {
         let printed = printed.and_then(|()| rows.flush());
         // Someone who reads only the first lines, through `head`, is told too.
         warn_if_partial(&entries.partial());
+        rows.warn_if_suppressed();
         printed?;
         if format == RowFormat::Table && rows.count == 0 {
             notice("no decision matches");
@@ -77,6 +78,7 @@ impl TailArgs {
             entries.iter().try_for_each(|entry| rows.add(entry))?;
             rows.flush()?;
             warn_if_partial(&partial);
+            rows.warn_if_suppressed();
             return SUCCESS;
         }
         let mut follower = LogFollower::open(&source, &query.filter, self.lines as usize)?;
@@ -93,6 +95,7 @@ impl TailArgs {
                 FollowEvent::Closed(entry) => rows.add_close(&entry),
             })?;
             rows.flush()?;
+            rows.warn_if_suppressed();
             if std::mem::replace(&mut partial, follower.partial()) != partial {
                 warn_if_partial(&partial);
             }

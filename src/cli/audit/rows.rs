@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use super::progress::ProgressOutput;
 use crate::audit::read::{Entry, Field, write_csv_header, write_csv_row};
 use crate::audit::review::Counts;
-use crate::sys::text::{printable, printable_json};
+use crate::sys::text::{notice, plural, printable, printable_json};
 
 const BUFFER: usize = 32 << 10;
 
@@ -28,11 +28,13 @@ pub(super) struct RowPrinter {
     format: RowFormat,
     buffer: Vec<u8>,
     pub count: u64,
+    /// The refusals that have no row, and that no warning has covered yet.
+    suppressed: u64,
 }
 
 impl RowPrinter {
     pub(super) fn new(stdout: ProgressOutput, format: RowFormat) -> io::Result<Self> {
-        let mut rows = Self { stdout, format, buffer: Vec::new(), count: 0 };
+        let mut rows = Self { stdout, format, buffer: Vec::new(), count: 0, suppressed: 0 };
         if format == RowFormat::Csv {
             write_csv_header(&mut rows.buffer)?;
         }
@@ -47,7 +49,10 @@ impl RowPrinter {
             }
             // JSON and CSV output has one decision per line, and a `suppressed` record is only a
             // count.
-            _ if entry.is_suppressed() => Ok(()),
+            _ if entry.is_suppressed() => {
+                self.suppressed = self.suppressed.saturating_add(entry.decision.request_count());
+                Ok(())
+            }
             RowFormat::Json => self.add_line(&printable_json(&entry.json())),
             RowFormat::Csv => {
                 write_csv_row(&mut self.buffer, entry)?;
@@ -80,6 +85,15 @@ impl RowPrinter {
         self.count += 1;
         writeln!(self.buffer, "{line}")?;
         self.flush_if_full()
+    }
+
+    pub(super) fn warn_if_suppressed(&mut self) {
+        if self.suppressed > 0 {
+            let count = plural(std::mem::take(&mut self.suppressed), "more refusal");
+            notice(format_args!(
+                "warning: the log only counted {count}, which the table format shows"
+            ));
+        }
     }
 
     fn flush_if_full(&mut self) -> io::Result<()> {

@@ -5,7 +5,7 @@ import { traffic } from "./chart.js";
 import { jobLink, requestLink, showToast } from "./dialogs.js";
 import { el, setText, table } from "./dom.js";
 import { filterForm } from "./filters.js";
-import { number, partialNote, size, time, callerName } from "./format.js";
+import { number, partialNote, time, transferred, callerName } from "./format.js";
 import { pager } from "./paging.js";
 
 const FILTERS = ["search", "agent", "session", "host", "decision", "reason", "label", "credential", "run", "id", "since", "until", "all"];
@@ -50,7 +50,8 @@ export function activity(parameters) {
 
 /** @param {() => Query} filters */
 export function exportButton(filters) {
-  const report = (/** @type {string[]} */ missing) => partialNote(missing) || "Exported.";
+  const report = (/** @type {Omissions} */ { missing, suppressed }) =>
+    (partialNote(missing) || "Exported.") + (suppressed ? ` The log only counted ${number(suppressed)} more refusals, which have no rows.` : "");
   const click = async () => showToast(await downloadCsv(filters()).then(report, (error) => `Failed: ${describeError(error)}`));
   return el("button", { click }, "Export CSV");
 }
@@ -99,8 +100,8 @@ function decisionTable(controls) {
     ["Request", requestLink, "wide"],
     ["Reason", (entry) => entry.reason, "muted"],
     ["Result", result],
-    ["Sent", (entry) => size(entry.bytesUp), "number"],
-    ["Received", (entry) => size(entry.bytesDown), "number"],
+    ["Sent", (entry) => transferred(entry, "bytesUp"), "number"],
+    ["Received", (entry) => transferred(entry, "bytesDown"), "number"],
   ];
   return table({ title: "Decisions", empty: "No decision matches.", keyOf: (entry) => `${entry.instance} ${entry.seq}`, columns, controls });
 }

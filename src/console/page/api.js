@@ -95,9 +95,9 @@ export function cachedGet(route, seconds) {
 }
 
 /**
- * Saves the matching decisions as a file. Resolves to the machines whose records the file lacks.
+ * Saves the matching decisions as a file. Resolves to what the file lacks.
  * @param {Query} filters
- * @returns {Promise<string[]>}
+ * @returns {Promise<Omissions>}
  */
 export async function downloadCsv(filters) {
   const response = await send("GET", withQuery("decisions.csv", filters));
@@ -107,7 +107,7 @@ export async function downloadCsv(filters) {
   link.download = missing.length ? "decisions-partial.csv" : "decisions.csv";
   link.click();
   URL.revokeObjectURL(link.href);
-  return missing;
+  return { missing, suppressed: Number(response.headers.get("Egret-Suppressed")) };
 }
 
 /** @param {unknown} error */

@@ -1,7 +1,7 @@
 // The traffic card: totals, and a chart of allowed and refused requests over time.
 
 import { el, setChildren, svg } from "./dom.js";
-import { duration, number, size, time } from "./format.js";
+import { duration, number, time, transferred } from "./format.js";
 
 export function traffic() {
   const card = el("section", { class: "card", "aria-label": "Traffic" });
@@ -24,8 +24,8 @@ function stats({ totals, hostCount }) {
     ["Allowed", number(totals.requests - totals.refusals), "good"],
     ["Refused", number(totals.refusals), "bad"],
     ["Hosts", number(hostCount)],
-    ["Sent", size(totals.bytesUp)],
-    ["Received", size(totals.bytesDown)],
+    ["Sent", transferred(totals, "bytesUp")],
+    ["Received", transferred(totals, "bytesDown")],
   ];
   const each = figures.map(([name, value, style]) => el("div", {}, el("dt", {}, name), el("dd", { class: style }, value)));
   return el("dl", { class: "stats" }, ...each);

@@ -9,7 +9,11 @@ const TOAST_MS = 6000;
 let toastTimer = 0;
 
 // A link in a dialog leads to a view that the dialog would cover.
-addEventListener("hashchange", () => dialog.close());
+addEventListener("hashchange", closeDialog);
+
+export function closeDialog() {
+  dialog.close();
+}
 
 /**
  * @param {string} title

@@ -54,7 +54,7 @@ export function svg(tag, attributes, ...children) {
 /**
  * A link to a view.
  * @param {string} view
- * @param {Record<string, string>} parameters
+ * @param {Query} parameters
  * @param {Child[]} children
  */
 export function viewLink(view, parameters, ...children) {
@@ -143,7 +143,7 @@ export function table({ title, empty, keyOf, columns, controls }) {
   const grid = el("table", { "aria-label": title, hidden: true }, el("thead", {}, el("tr", {}, ...headings)), body);
   const [note, nothing] = [el("span", { class: "muted" }), el("p", { class: "muted", hidden: true }, empty)];
   const row = (/** @type {T} */ item) =>
-    el("tr", {}, ...columns.map(([, cell, style]) => el("td", { class: style }, ...[cell(item)].flat())));
+    el("tr", {}, ...columns.map(([heading, cell, style]) => el("td", { class: style, "data-heading": heading }, ...[cell(item)].flat())));
   const showRows = keyedList(body, keyOf, row);
   return {
     card: el("section", { class: "card" }, el("header", {}, el("h2", {}, title), el("div", { class: "actions" }, note, controls)), grid, nothing),

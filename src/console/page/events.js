@@ -27,7 +27,7 @@ export function events(parameters) {
   };
 }
 
-export function eventList() {
+export function eventList(title = "Changes") {
   const [pages, getPage] = [pager("Newer", "Older"), cachedGet("events", 10)];
   /** @type {Column<Entry>[]} */
   const columns = [
@@ -38,7 +38,7 @@ export function eventList() {
     ["Job", jobLink, "name"],
   ];
   const keyOf = (/** @type {Entry} */ event) => `${event.instance} ${event.seq}`;
-  const events = table({ title: "Changes", empty: "No event matches.", keyOf, columns, controls: pages.node });
+  const events = table({ title, empty: "No event matches.", keyOf, columns, controls: pages.node });
   return {
     card: events.card,
     reset: pages.reset,

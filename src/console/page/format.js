@@ -13,6 +13,15 @@ export function size(bytes) {
 }
 
 /**
+ * A size that ends in + if it is a minimum, because an exchange is still open or its proxy was killed.
+ * @param {Entry | Counts} counted
+ * @param {"bytesUp" | "bytesDown"} direction
+ */
+export function transferred(counted, direction) {
+  return size(counted[direction]) + (counted.unclosed ? "+" : "");
+}
+
+/**
  * Formats a time in the browser's time zone, with the date unless it is today.
  * @param {string | number} timestamp
  */

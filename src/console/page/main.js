@@ -4,6 +4,7 @@ import { activity } from "./activity.js";
 import { agent } from "./agent.js";
 import { agentLink, agents } from "./agents.js";
 import { describeError, get, missingMachines } from "./api.js";
+import { closeDialog } from "./dialogs.js";
 import { setChildren, find, keyedList, setText } from "./dom.js";
 import { events } from "./events.js";
 import { number, partialNote } from "./format.js";
@@ -95,6 +96,7 @@ async function refresh() {
       return false;
     }
     signOut();
+    closeDialog();
     showView(signIn(`Not signed in: ${describeError(error)}.`));
     return true;
   }

@@ -4,7 +4,7 @@ import { feedStatus } from "./activity.js";
 import { get } from "./api.js";
 import { traffic } from "./chart.js";
 import { el, table, viewLink } from "./dom.js";
-import { number, size } from "./format.js";
+import { number, transferred } from "./format.js";
 
 const TOP = 10;
 const PERIODS = [["1h", "Last hour"], ["24h", "Last 24 hours"], ["7d", "Last 7 days"]];
@@ -16,12 +16,13 @@ const PERIODS = [["1h", "Last hour"], ["24h", "Last 24 hours"], ["7d", "Last 7 d
 export function overview(parameters) {
   const since = parameters.get("since") || "24h";
   const change = () => (location.hash = `overview?${new URLSearchParams({ since: period.value })}`);
-  const options = PERIODS.map(([value, label]) => el("option", { value, selected: value === since }, label));
+  const periods = PERIODS.some(([value]) => value === since) ? PERIODS : [...PERIODS, [since, `Since ${since}`]];
+  const options = periods.map(([value, label]) => el("option", { value, selected: value === since }, label));
   /** @type {HTMLSelectElement} */
   const period = el("select", { "aria-label": "Period", change }, ...options);
   const [totals, hosts] = [traffic(), hostTable("Busiest hosts", { since })];
-  const refused = ranking("Refused most", "refusals", number, { since, decision: "deny" });
-  const sending = ranking("Sending most", "bytesUp", size, { since });
+  const refused = ranking("Refused most", "refusals", { since, decision: "deny" });
+  const sending = ranking("Sending most", "bytesUp", { since });
   return {
     title: "Overview",
     nodes: [el("header", {}, el("h1", {}, "Overview"), period), totals.card, el("div", { class: "pair" }, refused.card, sending.card), hosts.card],
@@ -37,15 +38,14 @@ export function overview(parameters) {
 /**
  * @param {string} title
  * @param {"refusals" | "bytesUp"} measure
- * @param {(amount: number) => string} format
  * @param {Record<string, string>} filters Those of the decisions to which an agent's row leads.
  */
-function ranking(title, measure, format, filters) {
+function ranking(title, measure, filters) {
   /** @type {Column<AgentCounts & {max: number}>[]} */
   const columns = [
     ["Agent", ({ agent }) => viewLink("activity", { ...filters, agent }, agent), "name"],
     ["Compared", ({ counts, max }) => el("meter", { class: measure, "aria-hidden": "true", value: counts[measure], max }), "wide"],
-    [measure === "refusals" ? "Refused" : "Sent", ({ counts }) => format(counts[measure]), "number"],
+    measure === "refusals" ? ["Refused", ({ counts }) => number(counts.refusals), "number"] : ["Sent", ({ counts }) => transferred(counts, measure), "number"],
     ["Requests", ({ counts }) => number(counts.requests), "number"],
   ];
   const rows = table({ title, empty: "None.", keyOf: ({ agent }) => agent, columns });
@@ -64,8 +64,8 @@ function ranking(title, measure, format, filters) {
 export const COUNT_COLUMNS = [
   ["Requests", ({ counts }) => number(counts.requests), "number"],
   ["Refused", ({ counts }) => el("span", { class: counts.refusals ? "bad" : "muted" }, number(counts.refusals)), "number"],
-  ["Sent", ({ counts }) => size(counts.bytesUp), "number"],
-  ["Received", ({ counts }) => size(counts.bytesDown), "number"],
+  ["Sent", ({ counts }) => transferred(counts, "bytesUp"), "number"],
+  ["Received", ({ counts }) => transferred(counts, "bytesDown"), "number"],
 ];
 
 /**

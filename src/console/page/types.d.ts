@@ -32,17 +32,21 @@ interface Entry {
   outcome?: string;
   bytesUp?: number;
   bytesDown?: number;
+  unclosed?: boolean;
   count?: number;
   source?: string;
   credential?: string;
   lineage?: string[];
   action?: string;
+  approval?: string;
   by?: string;
   name?: string;
   rule?: string;
 }
 
-interface Counts { requests: number; refusals: number; bytesUp: number; bytesDown: number }
+interface Counts { requests: number; refusals: number; bytesUp: number; bytesDown: number; unclosed?: number }
+/** The machines whose records an export lacks, and the refusals that the log only counted. */
+interface Omissions { missing: string[]; suppressed: number }
 interface HostCounts { host: string; counts: Counts }
 interface AgentCounts { agent: string; counts: Counts }
 interface Timeline { start: number; width: number; bars: [number, number][] }

@@ -17,7 +17,7 @@ export function approvals() {
   /** @type {Column<Approval>[]} */
   const columns = [
     // Nothing here is truncated: the end of a host name identifies its owner, and a label its job.
-    ["Agent and job", (approval) => [el("p", {}, callerName(approval)), ...labelChips(approval.labels)], "wrapped half"],
+    ["Agent and job", (approval) => [el("p", {}, activityLink(approval)), ...labelChips(approval.labels)], "wrapped half"],
     ["Wants to reach", destination, "wrapped half mono"],
     ["Requests", (approval) => number(approval.requests), "number"],
     ["Held until", (approval) => (approval.requests ? time(approval.expires) : "No longer held"), "muted"],
@@ -25,6 +25,7 @@ export function approvals() {
   if (may("approve")) columns.push(["Answer", (approval) => decisionButtons(approval, () => lastSeenRequests.get(approval.id))]);
   const empty = 'Nothing is waiting. An agent\'s unlisted names are held here if its network.mode is "ask".';
   const pending = table({ title: "Pending approvals", empty, keyOf: (approval) => approval.id, columns });
+  pending.card.classList.add("approvals");
   const reach = "Approving for an hour, or denying, applies to every job of that agent and session, whatever its labels.";
   return {
     title: "Approvals",
@@ -45,6 +46,16 @@ export function approvals() {
       return false;
     },
   };
+}
+
+/**
+ * A link to what the jobs that share this approval have done.
+ * @param {Approval} approval
+ */
+function activityLink(approval) {
+  const { agent, session = "", labels = {} } = approval;
+  const labelFilters = Object.entries(labels).map(([key, value]) => ["label", `${key}=${value}`]);
+  return viewLink("activity", [["agent", agent], ["session", session], ...labelFilters, ["since", "24h"]], callerName(approval));
 }
 
 /** @param {number} requests */

@@ -55,7 +55,8 @@ pub(super) async fn await_approval(
         release: Release::Ended,
     };
     if pending.requests + pending.passed == 1 {
-        let change = Change { by: &caller.id, ..Change::of_approval("ask", &pending) };
+        let (by, credential) = (&caller.id, Some(&*caller.id));
+        let change = Change { by, credential, ..Change::of_approval("ask", &pending) };
         recorder.record_event(caller, &Event::Approval(change));
         control.notify(&Notification::Ask(&pending));
     }

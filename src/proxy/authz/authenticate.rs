@@ -6,15 +6,16 @@ use http::HeaderValue;
 
 use super::identity_token;
 use crate::control::{ControlPlane, StoreUnavailable};
-use crate::identity::{AuthnError, Caller, CredentialKey, ListenerAuth, Peer, Workload};
+use crate::identity::{
+    AuthnError, Caller, CredentialKey, InvalidToken, ListenerAuth, Peer, Workload,
+};
 use crate::policy::Detail;
 use crate::store::{Store, Token};
 use crate::upstream::IssuerKeys;
 
 pub(super) struct Authentication {
     pub caller: Result<Arc<Caller>, AuthnError>,
-    /// The id of a presented token that the store knows, and that the snapshot did not accept.
-    pub token_id: Option<String>,
+    pub invalid_token: Option<Box<InvalidToken>>,
 }
 
 pub(super) async fn authenticate(
@@ -28,13 +29,14 @@ pub(super) async fn authenticate(
         // The token may have been created a moment ago, and asking the store updates the snapshot.
         // If the token has ended instead, the record should name it.
         Err(AuthnError::UnknownToken(digest) | AuthnError::Expired(digest)) => {
-            let find =
-                move |store: &Store| Ok((store.token_id(digest)?, store.live_token(digest)?));
-            let (token_id, live) = Box::pin(control.with_store(None, find)).await?;
+            let find = move |store: &Store| {
+                Ok((InvalidToken::find(store, digest)?, store.live_token(digest)?))
+            };
+            let (invalid_token, live) = Box::pin(control.with_store(None, find)).await?;
             if let Some(owner) = live.and_then(|token| launch_that_ignores(control, peer, &token)) {
-                return Ok(Authentication { caller: Ok(owner), token_id: None });
+                return Ok(Authentication { caller: Ok(owner), invalid_token: None });
             }
-            Ok(Authentication { caller: from_snapshot(), token_id })
+            Ok(Authentication { caller: from_snapshot(), invalid_token })
         }
         Err(AuthnError::Invalid(Detail::UnknownSecret)) => {
             let (snapshot, header) =
@@ -45,9 +47,9 @@ pub(super) async fn authenticate(
                 control.snapshot().lookup(peer, &CredentialKey::Workload(own.into()))
             };
             let caller = workload.map_err(AuthnError::Invalid).and_then(lookup);
-            Ok(Authentication { caller, token_id: None })
+            Ok(Authentication { caller, invalid_token: None })
         }
-        caller => Ok(Authentication { caller, token_id: None }),
+        caller => Ok(Authentication { caller, invalid_token: None }),
     }
 }
 

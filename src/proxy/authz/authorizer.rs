@@ -14,7 +14,7 @@ use super::request::{Credentials, ProxyRequest};
 use super::secrets::{SecretObligations, select_secrets};
 use crate::config::Policy;
 use crate::control::ControlPlane;
-use crate::identity::{Caller, Peer, Snapshot};
+use crate::identity::{Caller, InvalidToken, Peer, Snapshot};
 use crate::limits::cost;
 use crate::policy::{
     Allow, AllowedName, Approval, AssetHandling, Denial, DenyReason, Detail, Facts, Inspected,
@@ -73,8 +73,7 @@ pub(super) struct AuthzContext<'a> {
     downstream: &'a Downstream,
     request: RequestInfo,
     pub caller: Option<Arc<Caller>>,
-    /// The id of a presented token that was revoked or has expired.
-    invalid_token: Option<String>,
+    invalid_token: Option<Box<InvalidToken>>,
     addresses: Addresses,
     pub is_decided: bool,
 }
@@ -279,7 +278,7 @@ impl<'a> AuthzContext<'a> {
                     header.as_ref(),
                 )
                 .await?;
-                self.invalid_token = found.token_id;
+                self.invalid_token = found.invalid_token;
                 Ok(Arc::clone(self.caller.insert(found.caller?)))
             }
             Credentials::Conflicting => {

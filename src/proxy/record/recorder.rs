@@ -11,11 +11,12 @@ use super::recent_denials::RecentDenials;
 use super::request_info::RequestInfo;
 use super::throttle::LogThrottle;
 use crate::audit::{
-    AuditLog, Close, Decision, Event, MAX_ADDRESSES, MAX_PATH, ServiceFields, WriteReceipt,
+    AuditLog, CallerFields, Close, Decision, Event, MAX_ADDRESSES, MAX_PATH, ServiceFields,
+    WriteReceipt,
 };
 use crate::config::Policy;
 use crate::control::ControlPlane;
-use crate::identity::Caller;
+use crate::identity::{Caller, InvalidToken};
 use crate::policy::{Allow, AllowReason, DenyReason, Detail, Host};
 use crate::proxy::conn::ConnectionInfo;
 use crate::proxy::reject::{ErrorResponse, Refusal};
@@ -41,8 +42,7 @@ pub(crate) struct DecisionContext<'a> {
     pub request: &'a RequestInfo,
     pub policy: &'a Policy,
     pub caller: Option<&'a Caller>,
-    /// The id of a presented token that was revoked or has expired.
-    pub invalid_token: Option<&'a str>,
+    pub invalid_token: Option<&'a InvalidToken>,
     pub addresses: &'a [IpAddr],
     pub sni: Option<&'a Host>,
 }
@@ -119,14 +119,15 @@ impl Recorder {
             count_operations(context.caller, &denial.service, denial.refused.as_slice(), "deny");
         }
         let is_down = self.log.is_down();
-        let source = self.throttle.source(context.caller, context.connection.peer.client.ip());
+        let fields = context.caller_fields();
+        let source = self.throttle.source(fields.credential, context.connection.peer.client.ip());
         let limits = &context.policy.settings.proxy_limits;
         if !is_down && self.throttle.allows(&source, context.caller, limits) {
             return Some(self.queue_refusal_unthrottled(context, refusal));
         }
         let reason = if is_down { DenyReason::AuditUnavailable } else { refusal.denial.reason };
         self.counters.count_refused(reason, context.caller);
-        self.throttle.suppress(source, reason);
+        self.throttle.suppress(source, &fields, reason);
         context.tell_launcher(refusal);
         notify_of_refusal(&self.control, context.caller, context.request, &refusal.denial);
         None
@@ -232,16 +233,18 @@ impl<'a> DecisionContext<'a> {
         Some(&page.parameters).filter(|names| !names.is_empty())
     }
 
+    fn caller_fields(&self) -> CallerFields<'a> {
+        let of_invalid_token = || self.invalid_token.map(InvalidToken::record_fields);
+        self.caller.map(Caller::record_fields).or_else(of_invalid_token).unwrap_or_default()
+    }
+
     fn fields(&self) -> Decision<'a> {
         let RequestInfo { id, via, tunnel, method, target, path, page, .. } = self.request;
         let path = path.as_deref().filter(|_| self.policy.settings.record_paths);
         let addresses = self.addresses.get(..MAX_ADDRESSES).unwrap_or(self.addresses);
-        let caller_fields = match self.caller {
-            Some(caller) => caller.record_fields(),
-            None => Decision { credential: self.invalid_token, ..Decision::default() },
-        };
         Decision {
             id: Some(*id),
+            caller: self.caller_fields(),
             client: Some(&self.connection.client),
             via: Some(*via),
             tunnel: *tunnel,
@@ -256,7 +259,8 @@ impl<'a> DecisionContext<'a> {
             referrer: page.as_ref().and_then(|page| Some(page.referrer.as_ref()?.host())),
             addresses: Some(addresses).filter(|addresses| !addresses.is_empty()),
             policy: &self.policy.digest,
-            ..caller_fields
+            sandbox: self.caller.map(|caller| caller.rights.effective.sandbox.value),
+            ..Decision::default()
         }
     }
 }

@@ -2,14 +2,13 @@
 //! limit are counted, and summarised once a second.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
-use crate::audit::{AuditLog, Event, Suppressed};
+use crate::audit::{AuditLog, CallerFields, Event, Suppressed};
 use crate::config::ProxyLimits;
 use crate::identity::Caller;
 use crate::limits::RateWindow;
@@ -20,7 +19,7 @@ const MAX_ADDRESSES: u64 = 64;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum RefusalSource {
-    Credential { id: Arc<str>, agent: Arc<str> },
+    Credential(Box<str>),
     Address(IpAddr),
     OtherAddresses,
 }
@@ -28,6 +27,8 @@ pub(super) enum RefusalSource {
 #[derive(Default)]
 struct Counts {
     seen: u64,
+    /// The [`CallerFields`] of the first refusal that was suppressed.
+    caller: serde_json::Value,
     suppressed: SmallVec<[(DenyReason, u64); 2]>,
 }
 
@@ -48,9 +49,9 @@ impl LogThrottle {
         }
     }
 
-    pub(super) fn source(&self, caller: Option<&Caller>, client: IpAddr) -> RefusalSource {
-        if let Some(Caller { id, agent, .. }) = caller {
-            return RefusalSource::Credential { id: Arc::clone(id), agent: Arc::clone(agent) };
+    pub(super) fn source(&self, credential: Option<&str>, client: IpAddr) -> RefusalSource {
+        if let Some(id) = credential {
+            return RefusalSource::Credential(id.into());
         }
         let source = RefusalSource::Address(client);
         let has_room = || self.addresses.fetch_add(1, Relaxed) < MAX_ADDRESSES;
@@ -79,8 +80,17 @@ impl LogThrottle {
             && self.log_share(caller).spend(0, proxy_limits.log_per_agent).is_ok()
     }
 
-    pub(super) fn suppress(&self, source: RefusalSource, reason: DenyReason) {
-        let by_reason = &mut self.counts.entry(source).or_default().suppressed;
+    pub(super) fn suppress(
+        &self,
+        source: RefusalSource,
+        caller: &CallerFields<'_>,
+        reason: DenyReason,
+    ) {
+        let counts = &mut *self.counts.entry(source).or_default();
+        if counts.suppressed.is_empty() {
+            counts.caller = serde_json::json!(caller);
+        }
+        let by_reason = &mut counts.suppressed;
         match by_reason.iter_mut().find(|(counted, _)| *counted == reason) {
             Some((_, count)) => *count += 1,
             None => by_reason.push((reason, 1)),
@@ -94,15 +104,15 @@ impl LogThrottle {
         }
         self.addresses.store(0, Relaxed);
         self.counts.retain(|source, entry| {
-            let (source, agent) = match source {
-                RefusalSource::Credential { id, agent } => (id.to_string(), Some(&**agent)),
-                RefusalSource::Address(address) => (address.to_string(), None),
-                RefusalSource::OtherAddresses => ("others".to_owned(), None),
+            let source = match source {
+                RefusalSource::Credential(id) => id.to_string(),
+                RefusalSource::Address(address) => address.to_string(),
+                RefusalSource::OtherAddresses => "others".to_owned(),
             };
             for &(reason, count) in &entry.suppressed {
                 log.append(&Event::Suppressed(Suppressed {
                     source: &source,
-                    agent,
+                    caller: &entry.caller,
                     reason,
                     count,
                 }));
@@ -130,7 +140,7 @@ mod tests {
             if throttle.allows(&source, None, limits) {
                 recorded += 1;
             } else {
-                throttle.suppress(source, DenyReason::BadRequest);
+                throttle.suppress(source, &CallerFields::default(), DenyReason::BadRequest);
             }
         }
         assert_eq!(recorded, MAX_ADDRESSES + limits.refusals_per_second);
