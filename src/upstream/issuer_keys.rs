@@ -43,6 +43,13 @@ struct Attempt {
     has_failed: bool,
 }
 
+enum CachedKeys {
+    Fresh(Arc<[Jwk]>),
+    /// These may be used while new ones are fetched.
+    Stale(Arc<[Jwk]>),
+    Missing,
+}
+
 impl IssuerKeys {
     pub(crate) fn new(connector: Arc<Connector>) -> Self {
         Self { connector, issuers: Mutex::default() }
@@ -57,10 +64,11 @@ impl IssuerKeys {
         snapshot: &Arc<Snapshot>,
     ) -> Option<Arc<[Jwk]>> {
         let issuer = Arc::clone(self.issuers.lock().entry(credential.issuer.clone()).or_default());
-        let known = issuer.keys(MAX_AGE).filter(|keys| keys.iter().any(|key| token.names(key)));
-        if known.is_some() && issuer.keys(REFRESH_AGE).is_some() {
-            return known;
-        }
+        let known = match issuer.keys_for(token, uptime_ms()) {
+            CachedKeys::Fresh(keys) => return Some(keys),
+            CachedKeys::Stale(keys) => Some(keys),
+            CachedKeys::Missing => None,
+        };
         if let Ok(mut attempt) = Arc::clone(&issuer.attempt).try_lock_owned()
             && attempt.next_allowed <= uptime_ms()
         {
@@ -88,14 +96,22 @@ impl IssuerKeys {
             return known;
         }
         drop(issuer.attempt.lock().await);
-        issuer.keys(MAX_AGE)
+        issuer.keys(MAX_AGE, uptime_ms())
     }
 }
 
 impl Issuer {
-    fn keys(&self, max_age: Duration) -> Option<Arc<[Jwk]>> {
+    fn keys_for(&self, token: &Jwt<'_>, now: u64) -> CachedKeys {
+        match self.keys(MAX_AGE, now).filter(|keys| keys.iter().any(|key| token.names(key))) {
+            Some(keys) if self.keys(REFRESH_AGE, now).is_some() => CachedKeys::Fresh(keys),
+            Some(keys) => CachedKeys::Stale(keys),
+            None => CachedKeys::Missing,
+        }
+    }
+
+    fn keys(&self, max_age: Duration, now: u64) -> Option<Arc<[Jwk]>> {
         let (keys, fetched) = self.keys.lock().clone()?;
-        (uptime_ms() < fetched + millis(max_age)).then_some(keys)
+        (now < fetched + millis(max_age)).then_some(keys)
     }
 }
 
@@ -124,4 +140,34 @@ async fn get_json(
     let response = connector.get(url, MAX_DOCUMENT, parent, &snapshot.policy.settings).await?;
     ensure!(response.status().is_success(), "{} answered {}", url.path, response.status());
     serde_json::from_slice(response.body()).with_context(|| format!("{} is not JSON", url.path))
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn keys_are_refreshed_after_five_minutes_and_not_used_after_an_hour() {
+        let key = json!({ "kty": "OKP", "crv": "Ed25519", "x": "", "kid": "known" });
+        let issuer = Issuer::default();
+        *issuer.keys.lock() = Some(([serde_json::from_value(key).unwrap()].into(), 0));
+        let state = |key_id: &str, minutes: u64| {
+            let header = json!({ "alg": "EdDSA", "kid": key_id }).to_string();
+            let token =
+                [&header, "{}", ""].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).join(".");
+            match issuer.keys_for(&Jwt::parse(token.as_bytes()).unwrap(), minutes * 60_000) {
+                CachedKeys::Fresh(_) => "fresh",
+                CachedKeys::Stale(_) => "stale",
+                CachedKeys::Missing => "missing",
+            }
+        };
+        assert_eq!(
+            [4, 5, 59, 60].map(|age| state("known", age)),
+            ["fresh", "stale", "stale", "missing"]
+        );
+        assert_eq!(state("other", 0), "missing");
+    }
 }
