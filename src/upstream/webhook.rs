@@ -1,11 +1,14 @@
 //! Requests to a URL that the operator chose: a webhook of `proxy.notify`, a collector or an issuer.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Collected, Full, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use tokio::time::timeout;
 
 use super::alpn::Alpn;
 use super::connector::Connector;
@@ -17,6 +20,9 @@ use crate::secrets::ParentProxy;
 use crate::tls::MaybeTls;
 
 const MAX_POST_RESPONSE: usize = 64 << 10;
+
+/// How long a response's body may take after its head.
+const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Connector {
     /// Follows no redirect and reads no body. The caller sets the time limit.
@@ -32,7 +38,7 @@ impl Connector {
         Ok(self.send_to(url, request, None, parent, settings).await?.status())
     }
 
-    /// Follows no redirect. A body that is long or broken is returned as empty, because the status
+    /// Follows no redirect. A body that is long, late or broken is returned as empty, because the status
     /// still holds. The caller sets the time limit.
     pub(crate) async fn post(
         &self,
@@ -97,7 +103,8 @@ impl Connector {
             let Some(limit) = limit else {
                 return Ok(Response::from_parts(head, Ok(Bytes::new())));
             };
-            let body = Limited::new(body, limit).collect().await.map(Collected::to_bytes);
+            let body = timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await;
+            let body = body.unwrap_or_else(|late| Err(late.into())).map(Collected::to_bytes);
             let body = body.map_err(|error| UpstreamErrorKind::Closed.caused_by(error));
             Ok(Response::from_parts(head, body))
         };

@@ -122,6 +122,21 @@ fn records_that_a_collector_drops_are_counted_and_not_sent_again() {
 }
 
 #[test]
+fn a_success_counts_even_if_its_body_never_arrives() {
+    let origin = Origin::new();
+    let dir = TestDir::new(json!({ "agents": { "a": {} } }));
+    dir.token("--agent a");
+    let export = json!({ "otlp": format!("http://127.0.0.1:{}", origin.port) });
+    dir.write_policy(merged(dir.policy(), json!({ "audit": { "export": export } })));
+    origin.serve_with(|stream| {
+        let mut conn = RawConn::new(stream);
+        conn.message();
+        conn.send("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n").read_to_end();
+    });
+    assert_eq!(dir.json("audit ship"), json!({ "otlp": 2 }));
+}
+
+#[test]
 fn retention_waits_for_the_collector() {
     let collector = Collector::start();
     let changes = json!({ "audit": { "retain": { "age": "1ms" } }, "agents": { "a": {} } });
