@@ -38,6 +38,8 @@ pub(super) enum Term<'a> {
     Address,
     Service(&'a str),
     Refusal,
+    /// Refusals that were only counted.
+    Suppressed,
     OperatorEvent,
     Event(&'a str),
     /// The id of an exchange, or of the one that contains it.
@@ -62,6 +64,7 @@ impl<'a> Term<'a> {
             Self::Address => ("address", "", ""),
             Self::Service(name) => ("service", "", name),
             Self::Refusal => ("refusal", "", ""),
+            Self::Suppressed => ("suppressed", "", ""),
             Self::OperatorEvent => ("operator", "", ""),
             Self::Event(name) => ("event", "", name),
             // A term for each id would make the index far slower to update, so ids share terms.
@@ -109,6 +112,7 @@ impl Indexer {
         }
         let mut terms = subject_terms(record);
         terms.extend((!record.is_allowed()).then(|| Term::Refusal.hash()));
+        terms.extend(record.is_suppressed().then(|| Term::Suppressed.hash()));
         with_ids(self.cache.entry(self.key[..].into()).or_insert(terms))
     }
 }
@@ -157,7 +161,7 @@ mod tests {
         fn a_query_returns_every_decision_that_its_filter_matches(
             host in "([ab]\\.){0,4}[ab]|10\\.0\\.0\\.[12]|::1",
             values in "[ab]{7}",
-            decision in "allow|deny",
+            decision in "allow|deny|suppressed",
             flags in prop::collection::vec(prop_oneof![
                 "host (\\*?\\.)?([ab]\\.){0,3}[ab](:443)?",
                 "host (10\\.0\\.0\\.(1|0/8)|\\[::1\\]|\\*)",
@@ -167,12 +171,17 @@ mod tests {
             ], 1..4),
         ) {
             let value = |at: usize| &values[at..=at];
-            let line = json!({
+            let mut line = json!({
                 "seq": 1, "ts": "2030-01-01T00:00:00Z", "event": "decision", "id": value(0),
                 "agent": value(1), "session": value(2), "credential": value(3), "service": value(0),
                 "lineage": [value(4)], "labels": { "a": value(5), "b": value(0) }, "tunnel": value(1),
                 "actorCredential": value(6), "host": host, "port": 443, "decision": decision,
             });
+            if decision == "suppressed" {
+                let absent = ["id", "service", "tunnel", "host", "port", "decision"];
+                line.as_object_mut().unwrap().retain(|name, _| !absent.contains(&name.as_str()));
+                line["event"] = decision.into();
+            }
             let record = Record::parse(line.to_string().as_bytes()).unwrap();
             let mut filter = RecordFilter::default();
             for (name, value) in flags.iter().filter_map(|flag| flag.split_once(' ')) {
@@ -181,7 +190,7 @@ mod tests {
             let (_, terms) = Indexer::default().index(&record);
             let is_returned =
                 filter.query().terms.iter().all(|any| any.iter().any(|term| terms.contains(term)));
-            prop_assert!(is_returned || !filter.matches(&record));
+            prop_assert!(is_returned || !filter.matches(&record) && filter.possible_matches(&record) == 0);
         }
     }
 }

@@ -276,6 +276,35 @@ fn refusals_that_are_only_counted_count_for_their_job_and_an_export_says_so() {
     assert_eq!(export.header("egret-suppressed").unwrap(), suppressed.to_string());
     for format in ["--csv", "--json"] {
         let listed = proxy.egret(&format!("audit list --label job=7 {format}")).succeeded();
-        assert_contains(&listed.stderr, &format!("only counted {suppressed} more refusals"));
+        assert_contains(&listed.stderr, &format!("{suppressed} more refusals may match"));
     }
+
+    // A request to another host may be among those that were only counted.
+    let warning = format!("{suppressed} more refusals may match");
+    for command in ["list", "tail", "jobs", "summary"] {
+        let stderr = |flags| proxy.egret(&format!("audit {command} {flags}")).succeeded().stderr;
+        assert_contains(&stderr("--host paste.test"), &warning);
+        assert!(!stderr("--host paste.test --label job=8").contains("may match"), "{command}");
+    }
+    for route in ["decisions", "jobs"] {
+        assert_eq!(reviewer.get(&format!("/v1/{route}?host=paste.test"))["suppressed"], suppressed);
+    }
+    assert_contains(&reviewer.get("/v1/feed?search=paste")["warnings"].to_string(), &warning);
+}
+
+#[test]
+fn revoked_tokens_share_the_limit_of_their_address_on_recorded_refusals() {
+    let (proxy, _, api) =
+        start_minting(json!({ "proxy": { "limits": { "refusalsPerSecond": 1 } } }));
+    let tokens = [(); 20].map(|()| api.mint(json!({})));
+    proxy.json("api-key revoke ci --tokens");
+    let (proxy, began) = (proxy.stop().serve(), std::time::Instant::now());
+    for token in &tokens {
+        assert_eq!(proxy.connect(token, "no.test:443"), "407 credentials_invalid");
+    }
+    let (seconds, dir) = (began.elapsed().as_secs() as usize, proxy.stop());
+    let [recorded, counted] = ["decision", "suppressed"]
+        .map(|event| dir.records(json!({ "event": event, "agent": "a" })).len());
+    assert_eq!(recorded + counted, tokens.len());
+    assert!(recorded <= seconds + 2, "{recorded} records in {seconds} s");
 }

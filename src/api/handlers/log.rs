@@ -33,6 +33,8 @@ pub(in crate::api) struct DecisionPage {
     /// The machines whose records are missing.
     #[schema(value_type = Vec<String>)]
     partial: Partial,
+    /// The number of refusals that may match but are not listed, because the log only counted them.
+    suppressed: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -64,6 +66,7 @@ pub(in crate::api) async fn list_decisions(
         Ok(DecisionPage {
             decisions: entries.iter().map(LogRecord::of_entry).collect(),
             next,
+            suppressed: partial.suppressed,
             partial,
         })
     })
@@ -77,7 +80,7 @@ pub(in crate::api) async fn list_decisions(
         status = 200, description = "What `egret audit list --csv` prints", body = String, content_type = "text/csv",
         headers(
             ("Egret-Partial" = String, description = "A JSON list of the machines whose records are missing"),
-            ("Egret-Suppressed" = u64, description = "The number of refusals that the log only counted, which have no row")
+            ("Egret-Suppressed" = u64, description = "The number of refusals that may match but have no row, because the log only counted them")
         )
     ))
 )]
@@ -86,8 +89,7 @@ pub(in crate::api) async fn export_decisions(
     query: LogQuery,
 ) -> ApiResult<Response> {
     let filter = query.decision_filter(&call)?;
-    let Json(CsvExport { csv, partial, suppressed }) =
-        call.scan(move |call| to_csv(&call.api.log, &filter)).await?;
+    let Json((csv, partial)) = call.scan(move |call| to_csv(&call.api.log, &filter)).await?;
     let name = if partial.is_whole() { "decisions.csv" } else { "decisions-partial.csv" };
     let machines = serde_json::json!(partial).to_string();
     let headers = [
@@ -97,22 +99,16 @@ pub(in crate::api) async fn export_decisions(
             HeaderName::from_static("egret-partial"),
             utf8_percent_encode(&machines, CONTROLS).to_string(),
         ),
-        (HeaderName::from_static("egret-suppressed"), suppressed.to_string()),
+        (HeaderName::from_static("egret-suppressed"), partial.suppressed.to_string()),
     ];
     Ok((headers, csv).into_response())
 }
 
-struct CsvExport {
-    csv: Vec<u8>,
-    partial: Partial,
-    suppressed: u64,
-}
-
-fn to_csv(log: &LogSource, filter: &RecordFilter) -> ApiResult<CsvExport> {
+fn to_csv(log: &LogSource, filter: &RecordFilter) -> ApiResult<(Vec<u8>, Partial)> {
     let (mut entries, mut csv, mut suppressed) = (JoinedEntries::open(log, filter)?, Vec::new(), 0);
     write_csv_header(&mut csv).map_err(ApiError::unavailable)?;
     for entry in &mut entries {
-        if entry.is_suppressed() {
+        if entry.decision.is_suppressed() {
             suppressed = entry.decision.request_count().saturating_add(suppressed);
             continue;
         }
@@ -123,7 +119,7 @@ fn to_csv(log: &LogSource, filter: &RecordFilter) -> ApiResult<CsvExport> {
             ));
         }
     }
-    Ok(CsvExport { csv, partial: entries.partial(), suppressed })
+    Ok((csv, entries.partial().with_suppressed(suppressed)))
 }
 
 /// What operators and programs did, newest first.

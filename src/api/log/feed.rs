@@ -40,7 +40,7 @@ pub(in crate::api) struct Summary {
     /// The machines whose records are missing.
     #[schema(value_type = Vec<String>)]
     partial: Partial,
-    /// About damaged records, and filters that may be typos.
+    /// About damaged records, filters that may be typos, and refusals that may match but were only counted.
     warnings: Vec<String>,
 }
 
@@ -179,6 +179,9 @@ impl FeedReader {
         let (agents, hosts) = (self.tally.agents().into_iter(), self.tally.hosts());
         let busiest = hosts.iter().take(MAX_HOSTS);
         let end = self.filter.until.map_or(Timestamp::now(), |until| until.min(Timestamp::now()));
+        let partial = self.reader.partial().with_suppressed(self.latest.possible_matches);
+        let warnings =
+            self.warnings.lock().iter().cloned().chain(partial.suppressed_warning()).collect();
         Summary {
             totals: self.tally.totals(),
             agents: agents
@@ -189,8 +192,8 @@ impl FeedReader {
                 .collect(),
             host_count: hosts.len(),
             timeline: self.timeline.up_to(end),
-            partial: self.reader.partial(),
-            warnings: self.warnings.lock().clone(),
+            partial,
+            warnings,
         }
     }
 }

@@ -45,10 +45,6 @@ impl Entry {
         self.decision.is_allowed() && !self.close.as_deref().is_some_and(Record::is_close)
     }
 
-    pub(crate) fn is_suppressed(&self) -> bool {
-        self.decision.event() == "suppressed"
-    }
-
     /// The decision record as JSON, with the fields of its `close` record added.
     pub(crate) fn json(&self) -> String {
         let decision = self.decision.json();

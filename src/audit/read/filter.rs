@@ -157,24 +157,39 @@ impl RecordFilter {
             let ids = [Field::Id, Field::Tunnel].map(|field| record.get(field));
             ids.into_iter().flatten().any(|own| own.eq_ignore_ascii_case(id.trim()))
         };
-        record.is_decision()
-            && is_among(&self.reason, record, Field::Reason)
+        self.matches_verdict(record)
             && is_among(&self.service, record, Field::Service)
             && (self.operation.is_empty()
                 || operations.any(|own| self.operation.iter().any(|wanted| wanted == own)))
-            && (self.decision.is_empty()
-                || self.wants(if record.is_allowed() {
-                    DecisionFilter::Allow
-                } else {
-                    DecisionFilter::Deny
-                }))
             && (self.id.is_empty() || self.id.iter().any(has_id))
             && (self.all || !self.id.is_empty() || !record.is(Field::Quiet, "true"))
             && self.matches_subject(record)
     }
 
+    /// For a record that does not match: how many refusals it counts that might have matched. A
+    /// `suppressed` record says nothing of its requests.
+    pub(crate) fn possible_matches(&self, record: &Record) -> u64 {
+        let may_match =
+            record.is_suppressed() && self.matches_verdict(record) && self.matches_job(record);
+        if may_match { record.request_count() } else { 0 }
+    }
+
+    fn matches_verdict(&self, record: &Record) -> bool {
+        let decision =
+            || if record.is_allowed() { DecisionFilter::Allow } else { DecisionFilter::Deny };
+        record.is_decision()
+            && is_among(&self.reason, record, Field::Reason)
+            && (self.decision.is_empty() || self.wants(decision()))
+    }
+
     /// Applies the flags that suit any kind of record: the period, the job and the host.
     pub(super) fn matches_subject(&self, record: &Record) -> bool {
+        self.matches_job(record)
+            && (self.host.is_empty() || self.host.iter().any(|rule| rule.matches(record)))
+            && self.search.as_ref().is_none_or(|words| has_words(record, words))
+    }
+
+    fn matches_job(&self, record: &Record) -> bool {
         let descends_from = |ids: &[String]| {
             ids.is_empty() || record.credentials().any(|own| ids.iter().any(|id| id.trim() == own))
         };
@@ -187,22 +202,23 @@ impl RecordFilter {
             && descends_from(&self.run)
             && (self.label.is_empty()
                 || record.parsed::<Labels>(Field::Labels).matches(&self.label))
-            && (self.host.is_empty() || self.host.iter().any(|rule| rule.matches(record)))
-            && self.search.as_ref().is_none_or(|words| has_words(record, words))
     }
 
-    /// A query that returns at least the matching decisions, with their updates.
+    /// A query that returns at least the matching decisions, with their updates, and the possible matches.
     pub(crate) fn query(&self) -> RecordQuery {
+        let hosts: Option<Vec<_>> = self.host.iter().map(HostRule::terms).collect();
         let mut lists: Vec<Vec<Term<'_>>> = vec![
+            self.service.iter().map(|name| Term::Service(name)).collect(),
+            self.id.iter().map(|id| Term::Id(id.trim())).collect(),
+            hosts.unwrap_or_default().concat(),
+        ];
+        lists.iter_mut().filter(|any| !any.is_empty()).for_each(|any| any.push(Term::Suppressed));
+        lists.extend([
             self.agent.iter().map(|name| Term::Agent(name)).collect(),
             self.session.iter().map(|name| Term::Session(name)).collect(),
-            self.service.iter().map(|name| Term::Service(name)).collect(),
             self.credential.iter().map(|id| Term::Credential(id.trim())).collect(),
             self.run.iter().map(|id| Term::Credential(id.trim())).collect(),
-            self.id.iter().map(|id| Term::Id(id.trim())).collect(),
-        ];
-        let hosts: Option<Vec<_>> = self.host.iter().map(HostRule::terms).collect();
-        lists.extend(hosts.map(|hosts| hosts.concat()));
+        ]);
         lists.extend((!self.wants(DecisionFilter::Allow)).then(|| vec![Term::Refusal]));
         for Label { key, .. } in &self.label {
             let values = self.label.iter().filter(|label| label.key == *key);

@@ -47,6 +47,11 @@ impl LogFollower {
         Ok(Self { filter, reader, waiting, waited, shown_open })
     }
 
+    /// The refusals since the last call that were only counted, and that may match.
+    pub(crate) fn take_possible_matches(&mut self) -> u64 {
+        std::mem::take(&mut self.waiting.possible_matches)
+    }
+
     pub(crate) fn partial(&self) -> Partial {
         self.reader.partial()
     }
@@ -90,8 +95,9 @@ impl Iterator for LogFollower {
             };
             if self.filter.matches(&record) {
                 self.waiting.push(record);
-            } else if record.is_update()
-                && let Some(close) = self.waiting.update(record).filter(Record::is_close)
+            } else if !record.is_update() {
+                self.waiting.skip(&record, &self.filter);
+            } else if let Some(close) = self.waiting.update(record).filter(Record::is_close)
                 && let Some(decision) =
                     close.get(Field::Id).and_then(|id| self.shown_open.remove(id))
             {

@@ -27,9 +27,16 @@ pub(crate) struct JoinWindow {
     /// For each entry that awaits a `close` record, keyed by id, the number of entries pushed
     /// before it.
     open: HashMap<Box<str>, u64>,
+    /// The sum of [`RecordFilter::possible_matches`] for the records that were skipped.
+    pub possible_matches: u64,
 }
 
 impl JoinWindow {
+    pub(super) fn skip(&mut self, record: &Record, filter: &RecordFilter) {
+        self.possible_matches =
+            self.possible_matches.saturating_add(filter.possible_matches(record));
+    }
+
     pub(crate) fn push(&mut self, decision: Record) {
         if let Some(id) = decision.get(Field::Id).filter(|_| decision.is_allowed()) {
             self.open.insert(id.into(), self.popped + self.entries.len() as u64);
@@ -74,6 +81,8 @@ impl JoinWindow {
             if self.entries.len() > count {
                 self.pop();
             }
+        } else {
+            self.skip(&record, filter);
         }
     }
 }
@@ -104,7 +113,7 @@ impl<'a> JoinedEntries<'a> {
     }
 
     pub(crate) fn partial(&self) -> Partial {
-        let mut partial = self.reader.partial();
+        let mut partial = self.reader.partial().with_suppressed(self.window.possible_matches);
         self.lookahead.iter().for_each(|lookahead| partial.add(lookahead.reader.partial()));
         partial
     }
@@ -142,6 +151,8 @@ impl Iterator for JoinedEntries<'_> {
                 && self.filter.is_past_end(&record)
             {
                 break;
+            } else {
+                self.window.skip(&record, self.filter);
             }
         }
         self.window.pop()

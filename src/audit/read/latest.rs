@@ -38,7 +38,8 @@ impl LogSource {
         count: usize,
     ) -> anyhow::Result<(Vec<Entry>, Partial)> {
         let Found { mut items, reader, .. } = self.find_decisions(filter, count)?;
-        Ok((std::iter::from_fn(|| items.pop()).collect(), reader.partial()))
+        let partial = reader.partial().with_suppressed(items.possible_matches);
+        Ok((std::iter::from_fn(|| items.pop()).collect(), partial))
     }
 
     /// Like [`Self::latest_decisions`], for what operators and programs did.

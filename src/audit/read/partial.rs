@@ -12,7 +12,7 @@ use super::files::LogFile;
 use super::lines::Lines;
 use super::record::{Field, Record};
 use crate::store::{KnownChain, RecordQuery};
-use crate::sys::text::printable;
+use crate::sys::text::{plural, printable};
 
 /// Allows for the difference between a writer's clock and the store's.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(1);
@@ -25,6 +25,9 @@ const UNKNOWN_MACHINES: &str = "(unknown)";
 pub(crate) struct Partial {
     machines: BTreeSet<String>,
     store_error: Option<String>,
+    /// Refusals that may belong in the answer, but that the log only counted. No record is missing
+    /// for them, so the answer is whole all the same.
+    pub suppressed: u64,
 }
 
 impl Partial {
@@ -35,6 +38,18 @@ impl Partial {
     pub(crate) fn add(&mut self, other: Self) {
         self.machines.extend(other.machines);
         self.store_error = self.store_error.take().or(other.store_error);
+        self.suppressed = self.suppressed.saturating_add(other.suppressed);
+    }
+
+    pub(crate) fn with_suppressed(self, count: u64) -> Self {
+        Self { suppressed: self.suppressed.saturating_add(count), ..self }
+    }
+
+    pub(crate) fn suppressed_warning(&self) -> Option<String> {
+        let count = (self.suppressed > 0).then(|| plural(self.suppressed, "more refusal"))?;
+        Some(format!(
+            "{count} may match: in a flood, the log only counts refusals, and omits their requests"
+        ))
     }
 
     pub(in crate::audit) fn of_store_error(error: &anyhow::Error) -> Self {
@@ -54,7 +69,7 @@ impl Partial {
             lapse.into_iter().chain(delay).all(|distance| distance < CLOCK_SLACK)
         };
         let missing = unshared.iter().filter(is_in_period).filter(|chain| !held.has_all_of(chain));
-        Self { machines: missing.map(|chain| chain.machine.clone()).collect(), store_error: None }
+        Self { machines: missing.map(|chain| chain.machine.clone()).collect(), ..Self::default() }
     }
 }
 

@@ -143,6 +143,10 @@ impl Record {
         !self.is_decision() && !self.is_update() && self.event() != "checkpoint"
     }
 
+    pub(crate) fn is_suppressed(&self) -> bool {
+        self.event() == "suppressed"
+    }
+
     pub(crate) fn is_allowed(&self) -> bool {
         self.is(Field::Decision, "allow")
     }

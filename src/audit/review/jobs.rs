@@ -28,6 +28,8 @@ pub(crate) struct JobReport {
     #[serde(skip_serializing_if = "Partial::is_whole")]
     #[schema(value_type = Vec<String>)]
     pub partial: Partial,
+    /// The number of refusals that may match but are left out, because the log only counted them.
+    suppressed: u64,
 }
 
 #[skip_serializing_none]
@@ -66,7 +68,8 @@ impl JobReport {
         });
         let job_count = jobs.len();
         jobs.truncate(top);
-        let mut report = Self { jobs, job_count, partial: entries.partial() };
+        let partial = entries.partial();
+        let mut report = Self { jobs, job_count, suppressed: partial.suppressed, partial };
         if job_count > 0 {
             // The first pass has reported each damaged line.
             let quiet = source.with_files(source.files.with_warning_handler(drop));

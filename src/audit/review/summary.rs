@@ -76,7 +76,7 @@ impl TrafficSummary {
         let mut reader = LogReader::open(source, filter.query())?;
         let is_in_order = reader.is_in_order();
         let (mut tally, mut uploads, mut period) = (TrafficTally::default(), Vec::new(), None);
-        let mut operations = OperationTally::default();
+        let (mut operations, mut partial) = (OperationTally::default(), Partial::default());
         for record in &mut reader {
             if record.is_update() {
                 if let Some(decision) = tally.update(&record) {
@@ -92,13 +92,16 @@ impl TrafficSummary {
                 tally.add(record);
             } else if is_in_order && !tally.awaits_closes() && filter.is_past_end(&record) {
                 break;
+            } else {
+                partial = partial.with_suppressed(filter.possible_matches(&record));
             }
         }
         for entry in tally.unclosed() {
             rank_upload(&mut uploads, entry.number(Field::BytesUp), || entry.clone(), top);
         }
 
-        let (mut new_hosts, mut partial) = (by_host(&tally.groups), reader.partial());
+        partial.add(reader.partial());
+        let mut new_hosts = by_host(&tally.groups);
         if let Some(since) = filter.since {
             if let Err(error) = remove_shared_hosts(&mut new_hosts, source, since) {
                 partial.add(Partial::of_store_error(&error));

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::rows::{RowFormat, RowPrinter};
 use super::{LogContext, QueryArgs, warn_if_partial};
-use crate::audit::read::{FollowEvent, JoinedEntries, LogFollower};
+use crate::audit::read::{FollowEvent, JoinedEntries, LogFollower, Partial};
 use crate::cli::{CommandResult, Context, SUCCESS};
 use crate::sys::text::{notice, printable};
 
@@ -44,8 +44,7 @@ impl ListArgs {
         rows.stdout.end_progress();
         let printed = printed.and_then(|()| rows.flush());
         // Someone who reads only the first lines, through `head`, is told too.
-        warn_if_partial(&entries.partial());
-        rows.warn_if_suppressed();
+        warn_if_partial(&entries.partial().with_suppressed(rows.take_suppressed()));
         printed?;
         if format == RowFormat::Table && rows.count == 0 {
             notice("no decision matches");
@@ -77,8 +76,7 @@ impl TailArgs {
             rows.stdout.end_progress();
             entries.iter().try_for_each(|entry| rows.add(entry))?;
             rows.flush()?;
-            warn_if_partial(&partial);
-            rows.warn_if_suppressed();
+            warn_if_partial(&partial.with_suppressed(rows.take_suppressed()));
             return SUCCESS;
         }
         let mut follower = LogFollower::open(&source, &query.filter, self.lines as usize)?;
@@ -95,7 +93,8 @@ impl TailArgs {
                 FollowEvent::Closed(entry) => rows.add_close(&entry),
             })?;
             rows.flush()?;
-            rows.warn_if_suppressed();
+            let suppressed = Partial::default().with_suppressed(rows.take_suppressed());
+            warn_if_partial(&suppressed.with_suppressed(follower.take_possible_matches()));
             if std::mem::replace(&mut partial, follower.partial()) != partial {
                 warn_if_partial(&partial);
             }

@@ -121,6 +121,9 @@ pub(super) fn warn_if_partial(partial: &Partial) {
     if !partial.is_whole() {
         notice(format_args!("warning: {partial}"));
     }
+    if let Some(warning) = partial.suppressed_warning() {
+        notice(format_args!("warning: {warning}"));
+    }
 }
 
 impl QueryArgs {

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use super::progress::ProgressOutput;
 use crate::audit::read::{Entry, Field, write_csv_header, write_csv_row};
 use crate::audit::review::Counts;
-use crate::sys::text::{notice, plural, printable, printable_json};
+use crate::sys::text::{printable, printable_json};
 
 const BUFFER: usize = 32 << 10;
 
@@ -28,7 +28,6 @@ pub(super) struct RowPrinter {
     format: RowFormat,
     buffer: Vec<u8>,
     pub count: u64,
-    /// The refusals that have no row, and that no warning has covered yet.
     suppressed: u64,
 }
 
@@ -49,7 +48,7 @@ impl RowPrinter {
             }
             // JSON and CSV output has one decision per line, and a `suppressed` record is only a
             // count.
-            _ if entry.is_suppressed() => {
+            _ if entry.decision.is_suppressed() => {
                 self.suppressed = self.suppressed.saturating_add(entry.decision.request_count());
                 Ok(())
             }
@@ -87,13 +86,9 @@ impl RowPrinter {
         self.flush_if_full()
     }
 
-    pub(super) fn warn_if_suppressed(&mut self) {
-        if self.suppressed > 0 {
-            let count = plural(std::mem::take(&mut self.suppressed), "more refusal");
-            notice(format_args!(
-                "warning: the log only counted {count}, which the table format shows"
-            ));
-        }
+    /// The refusals since the last call that were only counted, and that got no row.
+    pub(super) fn take_suppressed(&mut self) -> u64 {
+        std::mem::take(&mut self.suppressed)
     }
 
     fn flush_if_full(&mut self) -> io::Result<()> {
@@ -141,7 +136,7 @@ pub(super) fn caller(entry: &Entry) -> String {
 
 pub(super) fn request(entry: &Entry) -> String {
     let text = |field| entry.get(field).unwrap_or("-");
-    if entry.is_suppressed() {
+    if entry.decision.is_suppressed() {
         return format!("{} more from {}", text(Field::Count), text(Field::Source));
     }
     let (method, host, path) = (text(Field::Method), text(Field::Host), entry.get(Field::Path));

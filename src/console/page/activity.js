@@ -51,7 +51,7 @@ export function activity(parameters) {
 /** @param {() => Query} filters */
 export function exportButton(filters) {
   const report = (/** @type {Omissions} */ { missing, suppressed }) =>
-    (partialNote(missing) || "Exported.") + (suppressed ? ` The log only counted ${number(suppressed)} more refusals, which have no rows.` : "");
+    (partialNote(missing) || "Exported.") + (suppressed ? ` ${number(suppressed)} more refusals may match, but the log only counted them.` : "");
   const click = async () => showToast(await downloadCsv(filters()).then(report, (error) => `Failed: ${describeError(error)}`));
   return el("button", { click }, "Export CSV");
 }

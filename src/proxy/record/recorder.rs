@@ -9,7 +9,7 @@ use super::notifications::notify_of_refusal;
 use super::page_request::FetchDestination;
 use super::recent_denials::RecentDenials;
 use super::request_info::RequestInfo;
-use super::throttle::LogThrottle;
+use super::throttle::{LogThrottle, RefusalSource};
 use crate::audit::{
     AuditLog, CallerFields, Close, Decision, Event, MAX_ADDRESSES, MAX_PATH, ServiceFields,
     WriteReceipt,
@@ -119,14 +119,17 @@ impl Recorder {
             count_operations(context.caller, &denial.service, denial.refused.as_slice(), "deny");
         }
         let is_down = self.log.is_down();
-        let fields = context.caller_fields();
-        let source = self.throttle.source(fields.credential, context.connection.peer.client.ip());
+        let client = context.connection.peer.client.ip();
+        let source = self.throttle.source(context.caller.map(|caller| &*caller.id), client);
         let limits = &context.policy.settings.proxy_limits;
         if !is_down && self.throttle.allows(&source, context.caller, limits) {
             return Some(self.queue_refusal_unthrottled(context, refusal));
         }
         let reason = if is_down { DenyReason::AuditUnavailable } else { refusal.denial.reason };
         self.counters.count_refused(reason, context.caller);
+        // An invalid token shares the limit of its address, but is counted under its own name.
+        let fields = context.caller_fields();
+        let source = fields.credential.map_or(source, |id| RefusalSource::Credential(id.into()));
         self.throttle.suppress(source, &fields, reason);
         context.tell_launcher(refusal);
         notify_of_refusal(&self.control, context.caller, context.request, &refusal.denial);

@@ -193,6 +193,19 @@ fn the_store_gives_the_same_answers_as_the_files() {
 }
 
 #[test]
+fn a_search_by_host_warns_of_the_refusals_that_another_machine_only_counted() {
+    let limits = json!({ "proxy": { "limits": { "refusalsPerSecond": 1 } } });
+    let fleet = Fleet::new(Cluster::shared(), limits);
+    let (proxy, a) = (fleet.machine().serve(), fleet.machine().token("--agent a"));
+    let mut client = proxy.client();
+    client.send(a.head("GET", "http://no.test/", "").repeat(50));
+    (0..50).for_each(|_| assert_eq!(client.message().status(), 403));
+    let counted = 50 - proxy.stop().records(json!({ "decision": "deny" })).len();
+    let search = fleet.machine().egret("audit list --host drop.test").succeeded();
+    assert_contains(&search.stderr, &format!("{counted} more refusals may match"));
+}
+
+#[test]
 fn tail_the_console_and_runs_follow_every_machine() {
     let fleet = Fleet::new(Cluster::shared(), json!({}));
     let [near, far] = [(); 2].map(|()| fleet.machine().serve());
