@@ -3,10 +3,9 @@
 //!
 //! The proxies have one core. The load generator and the origins share another core, and
 //! all traffic is on loopback. Arguments after `--` select the measurements whose names start with
-//! one of them. `soak`, `shared-requests` and `shared-queries` run only if they are named.
-//! `EGRET_BENCH_BINARY` names another binary to
-//! measure, and `EGRET_BENCH_BASELINE` a binary to compare with. `docs/speed.md` describes the
-//! method.
+//! one of them. `soak`, `shared-requests`, `shared-queries` and `training` run only if they are
+//! named. `EGRET_BENCH_BINARY` names another binary to measure, and `EGRET_BENCH_BASELINE` a binary
+//! to compare with. `docs/speed.md` describes the method.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 #![allow(missing_docs)]
@@ -76,6 +75,9 @@ fn main() {
         }
         if words.iter().any(|word| word == "shared-queries") {
             shared_log::queries(&bench);
+        }
+        if words.iter().any(|word| word == "training") {
+            paired::train(&bench).await;
         }
         if words.iter().any(|word| word == "soak") {
             soak::run(&bench).await;

@@ -2,8 +2,10 @@
 //! core, each with its own load, so that the machine's noise affects both alike.
 
 use crate::clients::{Route, hello};
+use crate::harness::Value;
 use crate::http_client::KeyExchange::{PostQuantum, X25519};
 use crate::http_client::Transport::{Http1Tls, Http2Tls};
+use crate::origins::Origins;
 use crate::process::median;
 use crate::proxies::ProxyKind::{Baseline, Egret, Haproxy, Squid};
 use crate::proxies::{Bench, ProxyKind, RunningProxy, Scenario};
@@ -20,15 +22,20 @@ const HAPROXY: &[ProxyKind] = &[Haproxy];
 /// The figures of two proxies in each round.
 type Rounds = Vec<[f64; 2]>;
 
-pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
+/// A name, a load, the number of operations in a round, and the proxies to compare with.
+type Row = (&'static str, Scenario, Workload, usize, &'static [ProxyKind]);
+
+const SERVICE_ROWS: [(&str, Workload, usize); 2] =
+    [("service-model", Workload::ModelRequests, 1000), ("service-push", Workload::Pushes, 15)];
+
+fn rows(origins: &Origins) -> Vec<Row> {
     use Workload::*;
-    let origins = &bench.origins;
     let http = Scenario::relayed(origins.http, "strict");
     let [echo, bulk] = [origins.echo, origins.bulk].map(|own| Scenario::relayed(own, "normal"));
     let sniffed = Scenario::relayed(origins.echo, "strict");
     let [https, http1, http2] =
         [origins.https, origins.site_http1, origins.site_http2].map(Scenario::intercepted);
-    let rows = [
+    vec![
         ("request-64", http, Requests, 30_000, BOTH),
         ("request-one", http, RequestsOnOneConnection, 15_000, HAPROXY),
         ("tunnel-plain", echo, Tunnels, 5000, BOTH),
@@ -42,9 +49,12 @@ pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
         ("intercepted-download-h2", http2, Download(Http2Tls), TRANSFER_MIB, HAPROXY),
         ("intercepted-upload-h1", http1, Upload(Http1Tls), TRANSFER_MIB, HAPROXY),
         ("intercepted-upload-h2", http2, Upload(Http2Tls), TRANSFER_MIB, HAPROXY),
-    ];
+    ]
+}
+
+pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
     let peers = |usual| if bench.baseline.is_some() { &[Baseline][..] } else { usual };
-    for (name, scenario, workload, count, usual) in rows {
+    for (name, scenario, workload, count, usual) in rows(&bench.origins) {
         for &peer in peers(usual) {
             let name = format!("{name}/{peer}");
             if is_wanted(&name) {
@@ -53,13 +63,10 @@ pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
             }
         }
     }
-    for (name, workload, count) in
-        [("service-model", ModelRequests, 1000), ("service-push", Pushes, 15)]
-    {
+    for (name, workload, count) in SERVICE_ROWS {
         if is_wanted(name) {
-            let policies = [services(http1.origin), intercepted_service_hosts()];
-            let start =
-                || policies.clone().map(|own| bench.serve(&bench.dir(http1, own), http1, 1));
+            let policies = [services(bench.origins.site_http1), intercepted_service_hosts()];
+            let start = || policies.clone().map(|own| serve_service_hosts(bench, own));
             print_row(
                 &format!("{name}/intercepted"),
                 "µs",
@@ -67,12 +74,34 @@ pub async fn run(bench: &Bench, is_wanted: impl Fn(&str) -> bool) {
             );
         }
     }
+    let sniffed = Scenario::relayed(bench.origins.echo, "strict");
     for &peer in peers(BOTH) {
         let name = format!("idle/{peer}");
         if is_wanted(&name) {
             print_row(&name, "KiB", &measure_idle(bench, [Egret, peer], sniffed).await);
         }
     }
+}
+
+/// Applies each load once to Egret alone, for profile-guided optimisation. An instrumented binary
+/// writes its profile when it exits, so each proxy is stopped and not killed.
+pub async fn train(bench: &Bench) {
+    let apply = async |mut running: RunningProxy, workload: Workload, count| {
+        workload.apply(&running.route, count).await;
+        running.egret.take().unwrap().stop();
+    };
+    for (_, scenario, workload, count, _) in rows(&bench.origins) {
+        apply(bench.start(Egret, scenario), workload, count).await;
+    }
+    for (_, workload, count) in SERVICE_ROWS {
+        apply(serve_service_hosts(bench, services(bench.origins.site_http1)), workload, count)
+            .await;
+    }
+}
+
+fn serve_service_hosts(bench: &Bench, changes: Value) -> RunningProxy {
+    let scenario = Scenario::intercepted(bench.origins.site_http1);
+    bench.serve(&bench.dir(scenario, changes), scenario, 1)
 }
 
 /// Returns the CPU microseconds of one operation. Each round has new processes, and the two proxies
