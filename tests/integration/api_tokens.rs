@@ -308,3 +308,21 @@ fn revoked_tokens_share_the_limit_of_their_address_on_recorded_refusals() {
     assert_eq!(recorded + counted, tokens.len());
     assert!(recorded <= seconds + 2, "{recorded} records in {seconds} s");
 }
+
+#[test]
+fn labels_that_an_agent_chose_stop_growing_the_log_once_its_allowance_is_spent() {
+    let (proxy, _, api) =
+        start_minting(json!({ "proxy": { "limits": { "logPerAgent": "4KiB" } } }));
+    let job = api.mint(json!({ "labels": { "job": "7" } }));
+    let child = sub_agent(&proxy, &job);
+    for token in [&child, &job] {
+        (0..20).for_each(|_| drop(proxy.connect(token, "no.test:443")));
+    }
+    let summary =
+        |token: &Token| proxy.record(json!({ "event": "suppressed", "credential": token.id }));
+    assert_eq!(summary(&job)["labels"], json!({ "job": "7" }));
+    assert_eq!(
+        [&summary(&child)["labels"], &summary(&child)["lineage"]],
+        [&Value::Null, &json!([job.id])]
+    );
+}

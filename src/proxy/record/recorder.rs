@@ -127,8 +127,13 @@ impl Recorder {
         }
         let reason = if is_down { DenyReason::AuditUnavailable } else { refusal.denial.reason };
         self.counters.count_refused(reason, context.caller);
+        let mut fields = context.caller_fields();
+        // Summaries go on when the allowance is spent, and an agent can give its own tokens long labels.
+        let is_delegated = fields.parent.or(fields.actor).is_some();
+        fields
+            .labels
+            .take_if(|_| is_delegated && !self.throttle.has_allowance(context.caller, limits));
         // An invalid token shares the limit of its address, but is counted under its own name.
-        let fields = context.caller_fields();
         let source = fields.credential.map_or(source, |id| RefusalSource::Credential(id.into()));
         self.throttle.suppress(source, &fields, reason);
         context.tell_launcher(refusal);

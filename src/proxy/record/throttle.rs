@@ -76,8 +76,11 @@ impl LogThrottle {
     ) -> bool {
         let mut entry = self.counts.entry(source.clone()).or_default();
         entry.seen += 1;
-        entry.seen <= proxy_limits.refusals_per_second
-            && self.log_share(caller).spend(0, proxy_limits.log_per_agent).is_ok()
+        entry.seen <= proxy_limits.refusals_per_second && self.has_allowance(caller, proxy_limits)
+    }
+
+    pub(super) fn has_allowance(&self, caller: Option<&Caller>, limits: &ProxyLimits) -> bool {
+        self.log_share(caller).spend(0, limits.log_per_agent).is_ok()
     }
 
     pub(super) fn suppress(
