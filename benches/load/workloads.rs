@@ -111,7 +111,8 @@ impl Workload {
                 }
             }
         };
-        tokio::time::timeout(TIMEOUT, work).await.expect("the proxy stopped answering");
+        let proxy = if route.login.is_some() { "the filtering proxy" } else { "haproxy" };
+        assert!(tokio::time::timeout(TIMEOUT, work).await.is_ok(), "{proxy} stopped answering");
     }
 }
 
