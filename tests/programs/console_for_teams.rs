@@ -26,17 +26,19 @@ fn in_both_themes(tab: &mut Tab, name: &str) {
     assert_eq!(tab.eval("document.documentElement.scrollWidth <= innerWidth"), true, "{name}");
 }
 
+/// A policy with the API, under which an unlisted host is held for approval.
+fn asking() -> Value {
+    let timeout = json!({ "proxy": { "timeouts": { "ask": "1h" } } });
+    with_api(merged(tools(json!({ "network": { "mode": "ask" } })), timeout))
+}
+
 fn buttons(tab: &mut Tab) -> Value {
     tab.eval("[...document.querySelectorAll('#view button')].filter(b => b.offsetParent).map(b => b.innerText).join()")
 }
 
 #[test]
 fn each_role_signs_in_and_gets_its_own_controls() {
-    let asking = merged(
-        tools(json!({ "network": { "mode": "ask" } })),
-        json!({ "proxy": { "timeouts": { "ask": "1h" } }, "agents": { "hidden": {} } }),
-    );
-    let testbed = Testbed::new(with_api(asking));
+    let testbed = Testbed::new(merged(asking(), json!({ "agents": { "hidden": {} } })));
     let proxy = testbed.dir.serve();
     let [review, approve, admin, mint] = ["review", "approve", "admin", "mint"]
         .map(|role| proxy.api(&format!("--name the-{role} --role {role} --agents a")));
@@ -172,11 +174,7 @@ fn among_200_agents_an_operator_finds_a_job_exports_it_and_revokes_it() {
 
 #[test]
 fn an_approver_on_a_small_screen_sees_every_answer_and_the_job_shows_who_gave_it() {
-    let asking = merged(
-        tools(json!({ "network": { "mode": "ask" } })),
-        json!({ "proxy": { "timeouts": { "ask": "1h" } } }),
-    );
-    let testbed = Testbed::new(with_api(asking));
+    let testbed = Testbed::new(asking());
     let proxy = testbed.dir.serve();
     let job = testbed.dir.token("--agent a --label ticket=OPS-41");
     let mut held = proxy.client();

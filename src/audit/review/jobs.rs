@@ -142,12 +142,10 @@ fn job_credential(decision: &Record) -> Option<String> {
 }
 
 fn counts(entry: &Entry) -> Counts {
-    let requests = entry.decision.request_count();
     Counts {
-        requests,
-        refusals: if entry.decision.is_allowed() { 0 } else { requests },
         bytes_up: entry.number(Field::BytesUp).unwrap_or(0),
         bytes_down: entry.number(Field::BytesDown).unwrap_or(0),
         unclosed: u64::from(entry.awaits_close()),
+        ..Counts::of_decision(&entry.decision)
     }
 }

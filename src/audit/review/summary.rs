@@ -76,7 +76,7 @@ impl TrafficSummary {
         let mut reader = LogReader::open(source, filter.query())?;
         let is_in_order = reader.is_in_order();
         let (mut tally, mut uploads, mut period) = (TrafficTally::default(), Vec::new(), None);
-        let (mut operations, mut partial) = (OperationTally::default(), Partial::default());
+        let (mut operations, mut possible_matches) = (OperationTally::default(), 0);
         for record in &mut reader {
             if record.is_update() {
                 if let Some(decision) = tally.update(&record) {
@@ -93,14 +93,15 @@ impl TrafficSummary {
             } else if is_in_order && !tally.awaits_closes() && filter.is_past_end(&record) {
                 break;
             } else {
-                partial = partial.with_suppressed(filter.possible_matches(&record));
+                possible_matches =
+                    filter.possible_matches(&record).saturating_add(possible_matches);
             }
         }
         for entry in tally.unclosed() {
             rank_upload(&mut uploads, entry.number(Field::BytesUp), || entry.clone(), top);
         }
 
-        partial.add(reader.partial());
+        let mut partial = reader.partial().with_suppressed(possible_matches);
         let mut new_hosts = by_host(&tally.groups);
         if let Some(since) = filter.since {
             if let Err(error) = remove_shared_hosts(&mut new_hosts, source, since) {

@@ -57,10 +57,8 @@ pub(crate) struct TrafficTally {
 impl TrafficTally {
     pub(crate) fn add(&mut self, decision: Record) {
         let group = self.group_index(&decision);
-        let (requests, is_allowed) = (decision.request_count(), decision.is_allowed());
-        let refusals = if is_allowed { 0 } else { requests };
-        self.groups[group].counts += Counts { requests, refusals, ..Counts::default() };
-        if let Some(id) = decision.get(Field::Id).filter(|_| is_allowed) {
+        self.groups[group].counts += Counts::of_decision(&decision);
+        if let Some(id) = decision.get(Field::Id).filter(|_| decision.is_allowed()) {
             self.groups[group].counts.unclosed += 1;
             self.open.insert(id.into(), (group, decision.into()));
         }
@@ -181,6 +179,13 @@ impl TrafficGroup {
 }
 
 impl Counts {
+    /// The requests and refusals of a `decision` or `suppressed` record.
+    pub(super) fn of_decision(decision: &Record) -> Self {
+        let requests = decision.request_count();
+        let refusals = if decision.is_allowed() { 0 } else { requests };
+        Self { requests, refusals, ..Self::default() }
+    }
+
     pub(super) fn has_allowed(&self) -> bool {
         self.requests > self.refusals
     }
